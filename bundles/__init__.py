@@ -1,0 +1,1 @@
+"""The configs of both bundles, installed as ``monai_surfreg.bundles``."""

@@ -1,0 +1,103 @@
+"""Model files that describe themselves.
+
+A file is a flat state dict. Beside the network's tensors it holds ``_model.description`` (JSON as ``uint8``: format
+version, architecture, arguments, preprocessing) and fitted arrays as ``_model.fitted.<name>``. Loading never
+executes anything: it uses ``weights_only``, and looks the class up in a fixed table.
+"""
+
+from __future__ import annotations
+
+import json
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from monai_surfreg.errors import InputError, reading
+from monai_surfreg.files import atomic_path
+from monai_surfreg.networks.architectures import ARCHITECTURES, architecture_of
+from monai_surfreg.networks.described import DescribedNetwork
+from monai_surfreg.networks.symtrans_weights import convert_authors_weights
+
+FORMAT_VERSION = 1
+RUN_KEY = "_model.run"
+_PREFIX = "_model."
+_DESCRIPTION_KEY = "_model.description"
+_FITTED_PREFIX = "_model.fitted."
+_AUTHORS_PREPROCESSING = {"spatial_size": [96, 112, 96], "spacing": None, "percentiles": [0, 100], "stages": ["network"]}
+
+
+@dataclass
+class TrainedModel:
+    """A network with all that is needed to feed it.
+
+    Attributes:
+        preprocessing: settings as JSON values and fitted statistics as tensors, by name.
+    """
+
+    network: DescribedNetwork
+    preprocessing: dict[str, Any] = field(default_factory=dict)
+
+    def describe(self) -> dict[str, Any]:
+        """Everything but the tensors, as it reads back from JSON."""
+        description = {
+            "format_version": FORMAT_VERSION,
+            "architecture": architecture_of(self.network),
+            "arguments": self.network.arguments,
+            "preprocessing": {name: value for name, value in self.preprocessing.items() if not isinstance(value, Tensor)},
+        }
+        return json.loads(json.dumps(description))
+
+    def save(self, path: str | Path, run: Mapping[str, Any] | None = None) -> None:
+        """Write the model atomically. ``run`` is the state that resuming a training needs."""
+        fitted = {_FITTED_PREFIX + name: value for name, value in self.preprocessing.items() if isinstance(value, Tensor)}
+        state: dict[str, Any] = {name: value.cpu() for name, value in (self.network.state_dict() | fitted).items()}
+        state[_DESCRIPTION_KEY] = torch.frombuffer(bytearray(json.dumps(self.describe()).encode()), dtype=torch.uint8)
+        if run is not None:
+            state[RUN_KEY] = run
+        with atomic_path(path) as partial, partial.open("wb") as stream:
+            torch.save(state, stream)
+
+
+def read_state(path: str | Path) -> dict[str, Any]:
+    """The dictionary in a torch file, provided that it holds only tensors and plain values."""
+    with reading(path, "model file"):
+        try:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            raise InputError(f"{path} is no model file, or holds Python objects, which are never loaded") from error
+        return dict(state)
+
+
+def load_model(path: str | Path, diffeomorphic: bool = False) -> TrainedModel:
+    """Read one of our model files, or a state dict saved by the SymTrans authors' code, onto the CPU in eval mode.
+
+    Args:
+        diffeomorphic: the mode of the authors' weights, which their files do not record. Ours do.
+    """
+    state = read_state(path)
+    with reading(path, "model file"):
+        if _DESCRIPTION_KEY in state:
+            description = json.loads(state[_DESCRIPTION_KEY].numpy().tobytes())
+            if description["format_version"] > FORMAT_VERSION:
+                raise InputError(f"{path} was written by a newer monai_surfreg; upgrade to read it")
+            weights = {name: value for name, value in state.items() if not name.startswith(_PREFIX)}
+        elif weights := convert_authors_weights(state.get("state_dict", state)):
+            arguments = {"diffeomorphic": diffeomorphic}
+            description = {"architecture": "symtrans", "arguments": arguments, "preprocessing": _AUTHORS_PREPROCESSING}
+        else:
+            raise InputError(f"{path} is neither a model of monai_surfreg nor one of the SymTrans authors' code")
+        with torch.device("meta"):  # a description alone must not be able to fill the memory
+            network = ARCHITECTURES[description["architecture"]](**description["arguments"])
+        network.load_state_dict(weights, assign=True)
+    fitted = {name.removeprefix(_FITTED_PREFIX): value for name, value in state.items() if name.startswith(_FITTED_PREFIX)}
+    return TrainedModel(network.float().eval(), description["preprocessing"] | fitted)
+
+
+def load_network(path: str | Path, diffeomorphic: bool = False) -> DescribedNetwork:
+    """The network of :func:`load_model`."""
+    return load_model(path, diffeomorphic).network

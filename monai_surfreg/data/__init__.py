@@ -1,0 +1,9 @@
+"""Readers and writers, manifests, sampling and the demo cohorts."""
+
+from monai_surfreg.data.displacements import read_displacement, write_displacement
+from monai_surfreg.data.loading import cache_cases, training_loader
+from monai_surfreg.data.pairs import PairDataset, select_pairs
+from monai_surfreg.data.scan_cohort import ScanCohort
+from monai_surfreg.data.volumes import read_labels, read_volume, write_volume
+
+__all__ = ['PairDataset', 'ScanCohort', 'cache_cases', 'read_displacement', 'read_labels', 'read_volume', 'select_pairs', 'training_loader', 'write_displacement', 'write_volume']

@@ -1,0 +1,42 @@
+"""Displacement fields on disk, as ITK and ANTs keep them: NIfTI ``(X, Y, Z, 1, 3)`` vectors in LPS millimetres."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from monai.utils import convert_to_tensor
+from torch import Tensor
+
+from monai_surfreg.data.volumes import RAS_TO_LPS, grid_of, read_array, to_file_order, to_volume, write_nifti
+from monai_surfreg.errors import InputError
+from monai_surfreg.geometry.fields import check_field
+from monai_surfreg.geometry.grids import transform_vectors
+
+
+def write_displacement(path: str | Path, field: Tensor) -> None:
+    """Write an ``(N, *spatial)`` field in voxels, whose affine is the fixed image's."""
+    voxels = convert_to_tensor(field)[None].float()
+    check_field(voxels)
+    grid = grid_of(field)
+    if not voxels.sum().isfinite():
+        raise InputError(f"the field for {path} holds NaN or infinite values")
+    if len(field) == 2 and np.abs(grid.affine[2, :2]).max() > 1e-4 * grid.spacing.max():
+        voxels = torch.cat([voxels, torch.zeros_like(voxels[:, :1])], 1)  # a tilted slice moves along all three axes
+    millimetres = transform_vectors(RAS_TO_LPS @ grid.affine, voxels)[0]
+    write_nifti(path, to_file_order(millimetres.movedim(0, -1).reshape(*grid.shape, 1, -1)), grid.affine, "vector")
+
+
+def read_displacement(path: str | Path) -> MetaTensor:
+    """A field written by us, ITK or ANTs, as ``(N, *spatial)`` in voxels of its own grid."""
+    array, affine = read_array(path, "displacement field")
+    if array.ndim != 5 or array.shape[3] != 1 or not (array.shape[4] == 3 or array.shape[2:] == (1, 1, 2)):
+        raise InputError(f"{path} has shape {array.shape}, but a field from ITK or ANTs has (X, Y, Z, 1, 3) or (X, Y, 1, 1, 2)")
+    dims = array.shape[4]
+    millimetres = np.moveaxis(array.astype(np.float32), -1, 0)[(slice(None),) * (dims + 1) + (0,) * (4 - dims)]
+    voxels = transform_vectors(np.linalg.inv(RAS_TO_LPS @ affine), torch.from_numpy(millimetres)[None])[0]
+    if not voxels.sum().isfinite():
+        raise InputError(f"{path} holds NaN or infinite displacements")
+    return to_volume(voxels.numpy(), affine, path)

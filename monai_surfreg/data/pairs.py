@@ -1,0 +1,107 @@
+"""Pairs of scans: drawn from a cohort for training, or listed for evaluation and inference."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from monai_surfreg.data.manifests import Case, table_to_cases
+from monai_surfreg.data.scan_cohort import ScanCohort, scan_name
+from monai_surfreg.data.tables import read_table
+from monai_surfreg.errors import InputError, raise_problems
+
+PAIR_COLUMNS = ("moving", "fixed", "moving_label", "fixed_label", "moving_mask", "fixed_mask")
+
+
+def scan_keys(role: str) -> dict[str, str]:
+    """Under which keys a pair keeps the image, label and mask of its ``"moving"`` or ``"fixed"`` scan."""
+    return {"image": role, "label": f"{role}_label", "mask": f"{role}_mask"}
+
+
+def pair_indices(index: int, count: int) -> tuple[int, int]:
+    """The ``index``-th ordered pair of ``count`` scans. The first ``count`` pairs use each scan once in each role."""
+    offset, moving = divmod(index, count)
+    return moving, (moving + offset + 1) % count
+
+
+def _check_enough(count: int, has_atlas: bool) -> None:
+    if count < 2 and not has_atlas:
+        raise InputError(f"a split holds {count} scan, but a pair takes two; add scans, or give --atlas")
+
+
+class PairDataset(Dataset):
+    """All ordered pairs of cached scans, or each scan with an atlas. Pairs are computed from their index, never stored.
+
+    An item has ``pair``, ``masks`` and, if any scan has labels, ``labels``; each is ``(2, *spatial)``, moving first.
+
+    Args:
+        scans: items with ``image``, ``mask`` and perhaps ``label``, all on one working grid.
+        atlas: a sequence of one such item, which is then the fixed image of every pair.
+        each_scan_once: keep one pair for each scan, as :func:`cohort_pairs` does.
+    """
+
+    def __init__(self, scans: Any, atlas: Any = None, each_scan_once: bool = False) -> None:
+        self.scans, self.atlas = scans, atlas[0] if atlas else None
+        _check_enough(len(scans), self.atlas is not None)
+        self.count = len(scans) * (1 if each_scan_once or self.atlas else len(scans) - 1)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> dict[str, Tensor]:
+        if index >= self.count:
+            raise IndexError(index)
+        first, second = pair_indices(index, len(self.scans))
+        moving, fixed = self.scans[first], self.atlas or self.scans[second]
+        names = {"image": "pair", "label": "labels", "mask": "masks"}
+        return {names[key]: torch.cat([moving[key], fixed[key]]) for key in moving}
+
+
+def cohort_pairs(cohort: ScanCohort, split: str | None = None) -> list[Case]:
+    """Each scan of a split as the moving image once: to the atlas, or to the next scan."""
+    cases = cohort.split(split)
+    _check_enough(len(cases), cohort.atlas is not None)
+    return [_pair(case, cohort.atlas or cases[pair_indices(index, len(cases))[1]]) for index, case in enumerate(cases)]
+
+
+def _pair(moving: Case, fixed: Case) -> Case:
+    pair = {"id": f"{moving['id']}_to_{fixed['id']}"}
+    for role, case in (("moving", moving), ("fixed", fixed)):
+        pair |= {name: case[key] for key, name in scan_keys(role).items() if case.get(key)}
+    return pair
+
+
+def read_pairs(path: str | Path) -> list[Case]:
+    """The rows of a pairs file."""
+    problems: list[str] = []
+    table = read_table(path, ("id", *PAIR_COLUMNS[:2]), PAIR_COLUMNS[2:])
+    cases = table_to_cases(table, PAIR_COLUMNS[:2], PAIR_COLUMNS, problems)
+    raise_problems(problems)
+    return [{key: case[key] for key in ("id", *PAIR_COLUMNS) if key in case} for case in cases]
+
+
+def select_pairs(
+    pairs: str | None = None,
+    single: Mapping[str, str | None] | None = None,
+    split: str | None = None,
+    **cohort: Any,
+) -> Sequence[Case]:
+    """The pairs that a bundle's options name: a pairs file, one ``single`` pair, or a split of a :class:`ScanCohort`."""
+    files = {key: path for key, path in (single or {}).items() if path is not None}
+    given = [name for name in ("dataset_dir", "manifest", "atlas") if cohort.get(name)][:1] + [*files][:1] + ["pairs"] * bool(pairs)
+    if len(given) > 1:
+        raise InputError(f"--{given[0]} and --{given[1]} both name the scans; give one of them")
+    if pairs:
+        return read_pairs(pairs)
+    if not files:
+        return cohort_pairs(ScanCohort(**cohort), split)
+    raise_problems(
+        [f"--{role} is missing; a pair needs --moving and --fixed" for role in PAIR_COLUMNS[:2] if role not in files]
+        + [f"--{key} {path} does not exist" for key, path in files.items() if not Path(path).exists()]
+    )
+    return [{"id": f"{scan_name(files['moving'])}_to_{scan_name(files['fixed'])}", **files}]

@@ -1,0 +1,46 @@
+"""How long a training lasts, and how far it has come."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Budget:
+    """A training ends after ``length`` units or ``max_minutes``, whichever comes first.
+
+    Attributes:
+        length: iterations, or epochs if ``cases_per_epoch`` is given.
+        max_minutes: wall-clock time, validation included.
+        default_length: the length when neither limit is given.
+        cases_per_epoch: the size of the training set, for a length in epochs.
+        batch_size: cases in a step.
+        validations: how many times the model is validated, evenly spread and last at the end.
+    """
+
+    length: int | None = None
+    max_minutes: float | None = None
+    default_length: int = 1
+    cases_per_epoch: int | None = None
+    batch_size: int = 1
+    validations: int = 10
+    step: int = field(default=0, init=False)
+    seconds: float = field(default=0.0, init=False)
+
+    def steps_in(self, length: float) -> int:
+        """So many iterations or epochs, in steps."""
+        return math.ceil(length if self.cases_per_epoch is None else length * self.cases_per_epoch / self.batch_size)
+
+    @property
+    def progress(self) -> float:
+        """The share of the budget that is spent, from 0 to 1."""
+        length = self.length or (None if self.max_minutes else self.default_length)
+        by_steps = self.step / self.steps_in(length) if length else 0.0
+        by_time = self.seconds / (60 * self.max_minutes) if self.max_minutes else 0.0
+        return min(max(by_steps, by_time), 1.0)
+
+    @property
+    def round(self) -> int:
+        """How many validations have fallen due."""
+        return math.floor(self.progress * self.validations + 1e-9)

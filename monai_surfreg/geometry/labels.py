@@ -1,0 +1,26 @@
+"""Counting with label maps whose ids are sparse, without ever making them one-hot."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+_LARGEST_DIRECT_ID = 2**16
+
+
+def index_labels(labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Sorted ids and an integer map with ``ids[index] == labels``. Some of the ids may not occur."""
+    if labels.is_floating_point():
+        if not torch.equal(labels, labels.round()):
+            raise ValueError("label maps must hold whole numbers; resample them with nearest-neighbour interpolation")
+        labels = labels.long()
+    lowest, highest = map(int, labels.aminmax())
+    if lowest >= 0 and highest < _LARGEST_DIRECT_ID:
+        return torch.arange(highest + 1, device=labels.device), labels.int()
+    return labels.unique(return_inverse=True)
+
+
+def label_ids(labels: Tensor) -> Tensor:
+    """The sorted ids that occur in a label map, without the background 0."""
+    ids, index = index_labels(labels)
+    return ids[(index.flatten().bincount(minlength=len(ids)) > 0) & (ids != 0)]

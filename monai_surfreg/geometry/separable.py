@@ -1,0 +1,92 @@
+"""Filters and resizing as one small matrix product per axis.
+
+That runs at matrix speed, where 3-D pooling and depthwise convolution on a CPU do not.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def multiply_axes(values: Tensor, matrices: Sequence[Tensor | None]) -> Tensor:
+    """Multiply each trailing axis of ``values`` by its ``(new size, old size)`` matrix; None leaves an axis alone."""
+    first = values.ndim - len(matrices)
+    with torch.autocast(values.device.type, enabled=False):
+        for axis, matrix in enumerate(matrices, first):
+            if matrix is None:
+                continue
+            before, size, after = values.shape[:axis], values.shape[axis], values.shape[axis + 1 :]
+            if after:
+                stacked = values.reshape(math.prod(before), size, -1)
+                values = torch.bmm(matrix.expand(len(stacked), -1, -1), stacked).view(*before, -1, *after)
+            else:
+                values = values @ matrix.T
+    return values
+
+
+def _gaussian(size: int, sigma: float) -> np.ndarray:
+    distance = np.abs(np.subtract.outer(np.arange(size), np.arange(size)))
+    weights = np.exp(-0.5 * (distance / sigma) ** 2) * (distance <= math.ceil(3 * sigma))
+    return weights / weights.sum(1, keepdims=True)
+
+
+def _box(size: int, window: int) -> np.ndarray:
+    inside = np.abs(np.subtract.outer(np.arange(size), np.arange(size))) <= window // 2
+    return inside / inside.sum(1, keepdims=True)
+
+
+def _linear(size: int, new_size: int, step: float, start: float, sigma: float) -> np.ndarray:
+    positions = np.clip(start + step * np.arange(new_size), 0, size - 1)
+    weights = np.maximum(0, 1 - np.abs(np.subtract.outer(positions, np.arange(size))))
+    return weights @ _gaussian(size, sigma) if sigma > 0 else weights
+
+
+@lru_cache(maxsize=256)
+def _matrix(build: Callable[..., np.ndarray], device: torch.device, dtype: torch.dtype, *arguments: float) -> Tensor:
+    with torch.inference_mode(False):  # a matrix first made during inference may serve training later
+        return torch.from_numpy(build(*arguments)).to(device, dtype)
+
+
+def gaussian_smooth(values: Tensor, sigma: float | Sequence[float]) -> Tensor:
+    """Smooth ``(B, C, *spatial)`` values by ``sigma`` voxels. Weights sum to one at the edge too, so constants stay."""
+    sizes = values.shape[2:]
+    matrices = [
+        _matrix(_gaussian, values.device, values.dtype, int(size), float(width)) if width > 0 else None
+        for size, width in zip(sizes, np.broadcast_to(sigma, len(sizes)), strict=True)
+    ]
+    return multiply_axes(values, matrices)
+
+
+def local_mean(values: Tensor, window: int) -> Tensor:
+    """Mean of ``(B, C, *spatial)`` values over the part of each voxel's odd-sized window that is inside the image."""
+    return multiply_axes(values, [_matrix(_box, values.device, values.dtype, int(n), window) for n in values.shape[2:]])
+
+
+def antialiasing_sigma(step: float) -> float:
+    """The blur, in old voxels, that suits samples taken every ``step`` old voxels."""
+    return 0.4 * math.sqrt(max(step**2 - 1, 0))
+
+
+def sample_lattice(
+    values: Tensor, shape: Sequence[int], steps: Sequence[float], starts: Sequence[float], antialias: bool = False
+) -> Tensor:
+    """Interpolate ``(B, C, *spatial)`` values linearly at ``start + step * index`` on each axis, repeating the edge."""
+    matrices = [
+        None
+        if (new, step, start) == (old, 1, 0)
+        else _matrix(_linear, values.device, values.dtype, int(old), int(new), step, start, antialias * antialiasing_sigma(step))
+        for old, new, step, start in zip(values.shape[2:], shape, map(float, steps), map(float, starts), strict=True)
+    ]
+    return multiply_axes(values, matrices)
+
+
+def resize_image(image: Tensor, shape: Sequence[int], antialias: bool = False) -> Tensor:
+    """Resize ``(B, C, *spatial)`` values linearly. The field of view stays the same."""
+    steps = [int(old) / int(new) for old, new in zip(image.shape[2:], shape, strict=True)]
+    return sample_lattice(image, shape, steps, [(step - 1) / 2 for step in steps], antialias)

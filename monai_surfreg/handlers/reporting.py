@@ -1,0 +1,96 @@
+"""What a user sees of a training, while it runs and after."""
+
+from __future__ import annotations
+
+import logging
+import shlex
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from ignite.engine import Events
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+from monai_surfreg.data.tables import write_table
+from monai_surfreg.engines.training import BudgetTrainer
+from monai_surfreg.visualize.curves import plot_history
+
+logger = logging.getLogger(__name__)
+
+
+class ProgressHandler:
+    """A progress bar with the loss and the time left. It also stops a run whose loss is NaN."""
+
+    def attach(self, engine: BudgetTrainer) -> None:
+        """Follow the engine."""
+        engine.add_event_handler(Events.EPOCH_STARTED, self._open)
+        engine.add_event_handler(Events.ITERATION_COMPLETED, self._update)
+        engine.add_event_handler(Events.EPOCH_COMPLETED, self._close)
+
+    def _open(self, engine: BudgetTrainer) -> None:
+        self._seconds_between = 0.5 if sys.stderr.isatty() else 30.0  # a log file keeps every redraw
+        self._shown_at = time.monotonic()
+        layout = "Training {percentage:3.0f}%|{bar}| {desc}"
+        self._bar = tqdm(total=1.0, initial=engine.budget.progress, bar_format=layout, leave=False)
+
+    def _update(self, engine: BudgetTrainer) -> None:
+        budget = engine.budget
+        if time.monotonic() - self._shown_at > self._seconds_between:
+            self._shown_at, self._bar.n = time.monotonic(), budget.progress
+            left = tqdm.format_interval(budget.seconds * (1 / budget.progress - 1))
+            self._bar.set_description_str(f"iteration {budget.step}, loss {engine.mean_loss(last=20):.4f}, {left} left")
+
+    def _close(self) -> None:
+        self._bar.close()
+
+
+class HistoryHandler:
+    """After each validation: a log line, ``history.csv``, ``curves.png`` and TensorBoard scalars.
+
+    Attach this after :class:`RunSaver`, which keeps the history.
+    """
+
+    def __init__(self, output_dir: str) -> None:
+        self.output_dir = Path(output_dir)
+
+    def attach(self, engine: BudgetTrainer) -> None:
+        """Follow the engine."""
+        engine.add_event_handler(Events.EPOCH_COMPLETED, self)
+
+    def __call__(self, engine: BudgetTrainer) -> None:
+        """Report the latest validation."""
+        history = engine.state.history
+        latest = {name: value for name, value in history[-1].items() if name != "iteration"}
+        logger.info("iteration %d: %s", engine.budget.step, ", ".join(f"{name} {value:.4g}" for name, value in latest.items()))
+        write_table(self.output_dir / "history.csv", history)
+        plot_history(history, self.output_dir / "curves.png")
+        with SummaryWriter(str(self.output_dir / "tensorboard")) as writer:
+            for name, value in latest.items():
+                writer.add_scalar(name, value, engine.budget.step)
+
+
+class NextCommandHandler:
+    """Ends a training by printing the command that uses its model.
+
+    Args:
+        config: the next config's name in ``bundle_root``.
+        model_option: the option of that config that takes the model file.
+        options: its other options. Those that are None are left out.
+    """
+
+    def __init__(
+        self, bundle_root: str, config: str, output_dir: str, options: Mapping[str, object], model_option: str = "checkpoint"
+    ) -> None:
+        self.model = Path(output_dir, "model.pt")
+        self.options = {"config_file": Path(bundle_root, config), model_option: self.model, **options}
+
+    def attach(self, engine: BudgetTrainer) -> None:
+        """Follow the engine."""
+        engine.add_event_handler(Events.COMPLETED, self)
+
+    def __call__(self) -> None:
+        """Print the command."""
+        words = [word for name, value in self.options.items() if value is not None for word in (f"--{name}", str(value))]
+        logger.info("The best model is %s. Next:\npython -m monai.bundle run %s", self.model, shlex.join(words))

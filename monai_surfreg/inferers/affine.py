@@ -1,0 +1,114 @@
+"""The affine stage."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+from torch import Tensor, nn
+
+from monai_surfreg.data.scans import Scan
+from monai_surfreg.geometry.grids import affine_matrix, covering_grid, squeeze_flat, transform_points
+from monai_surfreg.geometry.mapping import centring_affine
+from monai_surfreg.geometry.sampling import matrix_to_positions, sample_image
+from monai_surfreg.losses.similarity import similarity_loss
+
+# Each level: voxels along the mean side of the anatomy, starts that are kept, Adam steps, and the first step's size.
+_LEVELS = ((12, 4, 25, 0.04), (22, 1, 25, 0.02), (40, 1, 20, 0.006))
+_START_ANGLES_DEG = (0, -25, 25)
+_STRETCH_PENALTY = 0.2
+
+
+class _Level:
+    """Both scans at one isotropic spacing, each along its own axes."""
+
+    def __init__(self, moving: Scan, fixed: Scan, spacing: float, similarity: nn.Module) -> None:
+        self.moving, self.fixed = (scan.on(covering_grid(scan.box, spacing, margin=1)) for scan in (moving, fixed))
+        self.similarity = similarity
+        self.dims = 2 if fixed.grid.is_flat else 3
+
+    def loss(self, matrices: Tensor, ranking: bool = False) -> Tensor:
+        """The dissimilarity under each ``(K, N, N + 1)`` matrix from fixed to moving voxels, summed."""
+        moving, moving_mask, fixed, fixed_mask = (
+            squeeze_flat(values).expand(len(matrices), *squeeze_flat(values).shape[1:])
+            for values in (self.moving.image, self.moving.valid, self.fixed.image, self.fixed.valid)
+        )
+        positions = matrix_to_positions(matrices, fixed.shape[2:])
+        warped, overlap = sample_image(moving, positions), sample_image(moving_mask, positions.detach(), "nearest")
+        if ranking:  # a start must not win by matching a sliver
+            return self.similarity(warped * overlap, fixed, fixed_mask)
+        return self.similarity(warped, fixed, overlap & fixed_mask) * len(matrices)
+
+    def to_voxels(self, affines: np.ndarray) -> Tensor:
+        """World maps as matrices between this level's grids."""
+        matrices = np.linalg.inv(self.moving.grid.affine) @ affines @ self.fixed.grid.affine
+        return torch.tensor(matrices[:, : self.dims][..., [*range(self.dims), 3]]).to(self.fixed.image)
+
+    def to_world(self, matrices: Tensor) -> np.ndarray:
+        """Undo :meth:`to_voxels`."""
+        full = np.tile(np.eye(4), (len(matrices), 1, 1))
+        full[:, : self.dims, [*range(self.dims), 3]] = matrices.detach().cpu().numpy()
+        return self.moving.grid.affine @ full @ np.linalg.inv(self.fixed.grid.affine)
+
+    def best(self, affines: np.ndarray, count: int) -> np.ndarray:
+        """The ``count`` maps under which the scans match best."""
+        if len(affines) <= count:
+            return affines
+        losses = torch.stack([self.loss(matrix[None], ranking=True) for matrix in self.to_voxels(affines)])
+        return affines[losses.argsort(stable=True)[:count].cpu().numpy()]
+
+    def optimise(self, affines: np.ndarray, steps: int, rate: float) -> np.ndarray:
+        """Improve each map. Changes are relative to the middle and radius of the grid, so one rate suits them all."""
+        start = self.to_voxels(affines)
+        middle = (start.new_tensor(self.fixed.grid.shape[: self.dims]) - 1) / 2
+        identity = torch.eye(self.dims).to(start)
+        change = torch.zeros_like(start, requires_grad=True)
+
+        def matrices() -> Tensor:
+            linear = start[..., :-1] @ (identity + change[..., :-1])
+            shift = start[..., -1] + (start[..., :-1] - linear) @ middle + change[..., -1] * middle.mean()
+            return torch.cat([linear, shift[..., None]], -1)
+
+        optimizer = torch.optim.Adam([change], rate, betas=(0.7, 0.95), fused=True)
+        for step in range(steps):
+            optimizer.param_groups[0]["lr"] = rate * (1 + math.cos(math.pi * step / steps)) / 2
+            optimizer.zero_grad()
+            current = matrices()
+            stretch = current[..., :-1].mT @ current[..., :-1]
+            stretch = stretch / stretch.diagonal(dim1=1, dim2=2).mean(1)[:, None, None] - identity
+            (self.loss(current) + _STRETCH_PENALTY * stretch.square().sum()).backward()
+            optimizer.step()
+        return self.to_world(matrices())
+
+
+def _centre_of_mass(scan: Scan) -> np.ndarray:
+    mass = (scan.image if scan.mask is None else scan.image * scan.mask)[0, 0]
+    profiles = [mass.sum([other for other in range(3) if other != axis]).cpu().numpy() + 1e-9 for axis in range(3)]
+    return transform_points(scan.grid.affine, [np.average(np.arange(len(profile)), weights=profile) for profile in profiles])
+
+
+def _starts(moving: Scan, fixed: Scan) -> np.ndarray:
+    """The headers as they are, the fields of view centred, and the centres of mass joined under a range of rotations."""
+    centred = centring_affine(moving.grid, fixed.grid)
+    if fixed.grid.is_flat:
+        turns = Rotation.from_rotvec(np.outer(_START_ANGLES_DEG, fixed.grid.upright_axes[:, 2]), degrees=True)
+    else:
+        turns = Rotation.from_rotvec(list(itertools.product(_START_ANGLES_DEG, repeat=3)), degrees=True)
+    source, target = _centre_of_mass(fixed), _centre_of_mass(moving)
+    joined = [affine_matrix(turn, target - turn @ source) for turn in centred[:3, :3] @ turns.as_matrix()]
+    return np.stack([centred, *joined, *([] if fixed.grid.is_flat else [np.eye(4)])])
+
+
+def align_affine(moving: Scan, fixed: Scan, similarity: str | nn.Module = "lncc") -> np.ndarray:
+    """The 4x4 map from fixed to moving millimetres under which the scans match best."""
+    smaller, larger = sorted(scan.box.mean_extent for scan in (moving, fixed))
+    extent = max(smaller, larger / 2) / (2 if fixed.grid.is_flat else 1)
+    affines = _starts(moving, fixed)
+    with torch.enable_grad():
+        for side, count, steps, rate in _LEVELS:
+            level = _Level(moving, fixed, max(extent / side, fixed.grid.spacing.min()), similarity_loss(similarity))
+            affines = level.optimise(level.best(affines, count), steps, rate)
+    return affines[0]

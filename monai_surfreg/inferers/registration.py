@@ -1,0 +1,106 @@
+"""Registering one pair of scans, from their own grids to results on their own grids."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from monai.inferers import Inferer
+from torch import Tensor, nn
+
+from monai_surfreg.checkpoint import TrainedModel, load_model
+from monai_surfreg.data.pairs import scan_keys
+from monai_surfreg.data.scans import ROBUST_PERCENTILES, Scan
+from monai_surfreg.data.volumes import from_batch
+from monai_surfreg.devices import select_device
+from monai_surfreg.errors import InputError
+from monai_surfreg.geometry.grids import Grid, squeeze_flat
+from monai_surfreg.geometry.mapping import WorldMapping, centring_affine, lift_field
+from monai_surfreg.inferers.affine import align_affine
+from monai_surfreg.inferers.precision import AutocastInferer
+from monai_surfreg.inferers.refine import refine_mapping
+from monai_surfreg.inferers.stages import parse_stages
+from monai_surfreg.inferers.working_space import WorkingSpace
+from monai_surfreg.transforms.displacement import ApplyDisplacement
+
+
+def load_registration_model(checkpoint: str | None, diffeomorphic: bool = False) -> TrainedModel | None:
+    """The registration model in that file, if one is given."""
+    if checkpoint is None:
+        return None
+    model = load_model(checkpoint, diffeomorphic)
+    if "spatial_size" not in model.preprocessing:
+        raise InputError(f"{checkpoint} is not a registration model; train one with the symtrans bundle")
+    return model
+
+
+class RegistrationInferer(Inferer):
+    """Runs the stages on a pair, and composes them so that the moving image is resampled once.
+
+    Args:
+        model: needed for the ``network`` stage.
+        stages: some of ``affine,network,refine``. By default the model's, or without one ``affine,refine``.
+        similarity: what ``affine`` and ``refine`` optimise. By default the model's, or without one ``lncc``.
+    """
+
+    def __init__(
+        self,
+        model: TrainedModel | None = None,
+        stages: str | Sequence[str] | None = None,
+        similarity: str | None = None,
+        device: str | torch.device | None = None,
+        precision: str | None = None,
+    ) -> None:
+        self.device, self.forward = select_device(device), AutocastInferer(precision)
+        self.network = None if model is None else model.network.to(self.device).eval()
+        self.space = None if model is None else WorkingSpace(**model.preprocessing)
+        self.stages = parse_stages(stages or (self.space.stages if self.space else "affine,refine"))
+        self.similarity = similarity or (self.space.similarity if self.space else "lncc")
+        if "network" in self.stages and model is None:
+            raise InputError("the network stage needs a model; give --checkpoint, or use --stages affine,refine")
+
+    def __call__(self, inputs: Any, network: Any = None, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """Add ``warp``, ``inverse_warp``, ``warped``, ``warped_label`` and ``seconds`` to what ``LoadPaird`` gives."""
+        started = time.perf_counter()
+        moving, fixed = self.scans(inputs)
+        mapping = self.find_mapping(moving, fixed, network)
+        results = {
+            "warp": _field_like(mapping, fixed.grid, inputs["fixed"]),
+            "inverse_warp": _field_like(mapping.inverse(), moving.grid, inputs["moving"]),
+        }
+        for key, name, mode in (("moving", "warped", "linear"), ("moving_label", "warped_label", "nearest")):
+            if key in inputs:
+                results[name] = ApplyDisplacement(mode)(inputs[key], results["warp"])
+        return {**inputs, **results, "seconds": time.perf_counter() - started}
+
+    def scans(self, pair: Mapping[str, Any]) -> tuple[Scan, Scan]:
+        """The moving and the fixed scan of a loaded pair."""
+        percentiles = self.space.percentiles if self.space else ROBUST_PERCENTILES
+        moving, fixed = (
+            Scan.from_volumes({key: pair[name] for key, name in scan_keys(role).items() if name in pair}, percentiles, self.device)
+            for role in ("moving", "fixed")
+        )
+        if moving.grid.is_flat != fixed.grid.is_flat:
+            raise InputError(f"a slice and a volume cannot be registered: the shapes are {moving.grid.shape} and {fixed.grid.shape}")
+        return moving, fixed
+
+    @torch.no_grad()
+    def find_mapping(self, moving: Scan, fixed: Scan, network: nn.Module | None = None) -> WorldMapping:
+        """The map from the fixed world to the moving one."""
+        aligning = "affine" in self.stages
+        affine = align_affine(moving, fixed, self.similarity) if aligning else centring_affine(moving.grid, fixed.grid)
+        mapping = WorldMapping(affine, fixed.grid)
+        if "network" in self.stages and self.space is not None:
+            grid = self.space.aligned_to(fixed) if aligning else self.space.centred_on(fixed.grid)
+            moving_grid = grid.moved(affine) if aligning else self.space.centred_on(moving.grid)
+            pair = squeeze_flat(torch.cat([moving.on(moving_grid).image, fixed.on(grid).image], 1))
+            field = lift_field(self.forward(pair, network or self.network))  # type: ignore[arg-type]
+            mapping = WorldMapping(moving_grid.affine @ np.linalg.inv(grid.affine), grid, field)
+        return refine_mapping(moving, fixed, mapping, self.similarity) if "refine" in self.stages else mapping
+
+
+def _field_like(mapping: WorldMapping, grid: Grid, image: Tensor) -> Tensor:
+    return from_batch(mapping.field_on(grid)[:, : image.ndim - 1], image)

@@ -1,0 +1,81 @@
+"""Claiming an output folder, so that no run overwrites another."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from monai_surfreg.errors import InputError, raise_problems
+from monai_surfreg.files import atomic_path
+
+_RESULTS = ("model.pt", "last.pt", "history.csv", "results.csv", "predictions.csv", "summary.json", "*/warp*.nii.gz", "*/*attention*.gii")
+_SETTINGS_NAME = "settings.json"
+_FREE_TO_CHANGE = ("output_dir", "resume", "device", "precision", "iterations", "epochs", "max_minutes")
+
+
+def numbered_folder(name: str) -> Path:
+    """Create the first free ``runs/<name>-001``, ``-002`` and so on."""
+    Path("runs").mkdir(exist_ok=True)
+    number = 0
+    while True:
+        number += 1
+        with contextlib.suppress(FileExistsError):  # creating it, not looking for it, settles a race between jobs
+            (folder := Path("runs", f"{name}-{number:03d}")).mkdir()
+            return folder
+
+
+def _first_result(folder: Path) -> Path | None:
+    return next((path for pattern in _RESULTS for path in folder.glob(pattern)), None)
+
+
+def claim_folder(folder: Path, settings: Mapping[str, Any], resume: bool) -> None:
+    """Lock ``folder`` for this process and record the run's settings in it.
+
+    A folder with results is refused, unless the run resumes them with the same settings.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"--output_dir {folder} is a file; name a folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock", blocking=False, is_singleton=True)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"--output_dir {folder} is in use by another run; choose another folder") from None
+    atexit.register(_release, lock, folder.absolute())
+    if (result := _first_result(folder)) is not None:
+        if not resume:
+            raise InputError(f"--output_dir {folder} already holds {result.name}; choose a new folder, or add --resume true")
+        _check_same_settings(folder / _SETTINGS_NAME, settings)
+    with atomic_path(folder / _SETTINGS_NAME) as partial:
+        partial.write_text(json.dumps(settings, indent=2) + "\n")
+
+
+def _check_same_settings(path: Path, settings: Mapping[str, Any]) -> None:
+    if not path.exists():
+        raise InputError(f"{path} is missing, so there is no run to resume there; choose a new --output_dir")
+    earlier = json.loads(path.read_text())
+    if earlier["config"] != settings["config"]:
+        raise InputError(f"{path.parent} holds a run of {earlier['config']}, not of {settings['config']}; choose a new --output_dir")
+    raise_problems(
+        [
+            f"--{name} is {value}, but the run in {path.parent} had {earlier[name]}; resume with the same options"
+            for name, value in settings.items()
+            if name not in _FREE_TO_CHANGE and earlier.get(name, value) != value
+        ]
+    )
+
+
+def _release(lock: FileLock, folder: Path) -> None:
+    """Unlock, and leave no empty folder behind a run that failed before its first result."""
+    lock.release(force=True)
+    with contextlib.suppress(OSError):
+        (folder / ".lock").unlink(missing_ok=True)
+        if [path.name for path in folder.iterdir()] in ([], [_SETTINGS_NAME]):
+            (folder / _SETTINGS_NAME).unlink(missing_ok=True)
+            folder.rmdir()

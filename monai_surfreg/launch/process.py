@@ -1,0 +1,42 @@
+"""Settings of the whole process, which only a command-line run may change."""
+
+from __future__ import annotations
+
+import ctypes
+import platform
+import sys
+from types import TracebackType
+
+import torch
+
+from monai_surfreg.errors import find_input_error
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+def is_command_line() -> bool:
+    """Whether this process is ``python -m monai.bundle``."""
+    return getattr(sys.modules["__main__"].__spec__, "name", None) == "monai.bundle.__main__"
+
+
+def tune_process() -> None:
+    """Let cuDNN pick its fastest kernels, and make glibc keep freed memory.
+
+    By default glibc maps and unmaps every large tensor, and a CPU training step loses much of its time to page faults.
+    """
+    torch.backends.cudnn.benchmark = True
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def report_error(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+    """An exception hook that gives a user's mistake one ``error:`` line. A bug keeps its traceback."""
+    cause: BaseException | None = find_input_error(error)
+    if cause is None and str(error).startswith("Failed to instantiate") and "unexpected keyword" in str(error.__cause__):
+        cause = ValueError(f"{error.__cause__}; check the spelling of the override")
+    if cause is not None:
+        print(f"\nerror: {cause}", file=sys.stderr)  # on a line of its own, below any progress bar
+    elif kind is not KeyboardInterrupt:
+        sys.__excepthook__(kind, error, traceback)

@@ -1,0 +1,57 @@
+"""Dice between a warped label map and a fixed one, differentiable in the field."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from monai_surfreg.geometry.fields import check_field
+from monai_surfreg.geometry.labels import index_labels
+from monai_surfreg.geometry.sampling import field_to_positions
+
+
+class WarpedDiceLoss(nn.Module):
+    """One minus the mean soft Dice of linearly warped one-hot labels, computed from the label ids themselves.
+
+    The cost does not grow with the number of labels. Background, and labels that one map lacks, do not count.
+
+    Args:
+        max_voxels: a larger image is scored on a regular subset of about this many voxels, at a random offset.
+    """
+
+    def __init__(self, max_voxels: int = 2**18) -> None:
+        super().__init__()
+        self.max_voxels = max_voxels
+
+    def forward(self, field: Tensor, labels: Tensor) -> Tensor:
+        """A ``(B, N, *spatial)`` field and ``(B, 2, *spatial)`` moving and fixed label ids, to a scalar."""
+        check_field(field)
+        stride = math.ceil((field.shape[2:].numel() / self.max_voxels) ** (1 / field.shape[1]))
+        subset = (..., *(slice(int(torch.randint(min(stride, size), ())), None, stride) for size in field.shape[2:]))
+        ids, index = index_labels(labels)
+        losses = [
+            _dice_loss(positions.flatten(1), moving, fixed[subset].flatten(), ids)
+            for positions, (moving, fixed) in zip(field_to_positions(field)[subset], index, strict=True)
+        ]
+        return torch.stack(losses).mean()
+
+
+def _dice_loss(positions: Tensor, moving: Tensor, fixed: Tensor, ids: Tensor) -> Tensor:
+    # The 2^N voxels around each position, with their interpolation weights.
+    corners, weights = torch.zeros_like(fixed, dtype=torch.long)[None], positions.new_ones(1, len(fixed))
+    for along, size in zip(positions, moving.shape, strict=True):
+        along = along.clamp(0, size - 1)
+        below = along.detach().long()
+        share = along - below
+        corners = torch.cat([corners * size + below, corners * size + (below + 1).clamp(max=size - 1)])
+        weights = torch.cat([weights * (1 - share), weights * share])
+    found, fixed = moving.flatten()[corners].long(), fixed.long()
+    zeros = positions.new_zeros(len(ids))
+    overlap = zeros.scatter_add(0, fixed, (weights * (found == fixed)).sum(0))
+    warped_volume = zeros.scatter_add(0, found.flatten(), weights.flatten())
+    fixed_volume = zeros.scatter_add(0, fixed, torch.ones_like(weights[0]))
+    counted = (ids != 0) & (warped_volume > 0) & (fixed_volume > 0)
+    missed = 1 - 2 * overlap / (warped_volume + fixed_volume).clamp(min=1e-6)
+    return (missed * counted).sum() / counted.sum().clamp(min=1)

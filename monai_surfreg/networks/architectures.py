@@ -1,0 +1,26 @@
+"""The networks that a model file or ``--architecture`` can name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from monai_surfreg.networks.described import DescribedNetwork
+from monai_surfreg.networks.symtrans import SymTrans
+from monai_surfreg.networks.voxelmorph import VoxelMorphBaseline
+
+REGISTRATION_ARCHITECTURES: dict[str, Callable[..., DescribedNetwork]] = {"symtrans": SymTrans, "voxelmorph": VoxelMorphBaseline}
+ARCHITECTURES = {**REGISTRATION_ARCHITECTURES}
+
+
+def architecture_of(network: DescribedNetwork) -> str:
+    """The name under which a model file records this network."""
+    for name, architecture in ARCHITECTURES.items():
+        if type(network) is architecture:
+            return name
+    raise ValueError(f"a model file can hold only {', '.join(ARCHITECTURES)}; save a {type(network).__name__} with torch.save")
+
+
+def build_network(architecture: str, **arguments: Any) -> DescribedNetwork:
+    """A new network of that name. Arguments that are None keep the network's own default."""
+    return ARCHITECTURES[architecture](**{name: value for name, value in arguments.items() if value is not None})

@@ -1,0 +1,122 @@
+"""Convolution-based efficient multi-head self-attention (Ma et al., 2022).
+
+Tokens keep their grid, channels last: ``(B, *spatial, C)``. Linear layers and norms then need no reshaping, and
+convolutions see the channels-last layout in which they are fastest.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import torch
+import torch.nn.functional as F
+from monai.networks.blocks import MLPBlock
+from monai.networks.layers import Conv
+from torch import Tensor, nn
+
+NORM_EPS = 1e-6
+_MOST_LOOPED_WINDOWS = 27
+
+
+def tokens_to_image(tokens: Tensor) -> Tensor:
+    """A ``(B, C, *spatial)`` view of ``(B, *spatial, C)`` tokens."""
+    return tokens.movedim(-1, 1)
+
+
+def image_to_tokens(image: Tensor) -> Tensor:
+    """A ``(B, *spatial, C)`` view of a ``(B, C, *spatial)`` image."""
+    return image.movedim(1, -1)
+
+
+def convolve(image: Tensor, weight: Tensor, bias: Tensor | None = None, **options: int) -> Tensor:
+    """A 2-D or 3-D convolution, as the weight has it."""
+    return (F.conv3d if weight.ndim == 5 else F.conv2d)(image, weight, bias, **options)
+
+
+class TokenReduction(nn.Module):
+    """A depthwise convolution with kernel ``stride + 1`` that sums up a window of tokens in one.
+
+    The published kernels are about as large as the whole token grid, and a convolution then spends its time on
+    padding. Multiplying only the taps that meet a token gives the same result.
+    """
+
+    def __init__(self, spatial_dims: int, channels: int, stride: int) -> None:
+        super().__init__()
+        self.stride = stride
+        self.weight = Conv[Conv.CONV, spatial_dims](channels, channels, stride + 1, groups=channels, bias=False).weight
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """``(B, *spatial, C)`` to ``(B, windows, C)``."""
+        stride, padding = self.stride, self.stride // 2
+        # An odd stride leaves a single token without a whole window; it gets the partial one.
+        starts = [range(-padding, max(int(size) + padding - stride, 1 - padding), stride) for size in tokens.shape[1:-1]]
+        if math.prod(map(len, starts)) > _MOST_LOOPED_WINDOWS and min(tokens.shape[1:-1]) > 1:
+            reduced = convolve(tokens_to_image(tokens), self.weight, stride=stride, padding=padding, groups=len(self.weight))
+            return image_to_tokens(reduced).flatten(1, -2)
+        return torch.stack([self._reduce_window(tokens, corner) for corner in itertools.product(*starts)], 1)
+
+    def _reduce_window(self, tokens: Tensor, corner: tuple[int, ...]) -> Tensor:
+        taps = image_to_tokens(self.weight.transpose(0, 1))
+        for axis, start in enumerate(corner, 1):
+            first, end = max(start, 0), min(start + self.stride + 1, int(tokens.shape[axis]))
+            tokens, taps = tokens.narrow(axis, first, end - first), taps.narrow(axis, first - start, end - first)
+        return (tokens * taps.to(tokens.dtype).contiguous()).flatten(1, -2).sum(1)
+
+
+class CEMSA(nn.Module):
+    """Attention whose queries come from a separable convolution, and whose keys and values from a reduced grid.
+
+    Args:
+        channels: width of a token.
+        num_heads: number of heads, which must divide ``channels``.
+        reduction: the paper's ``s``, the stride between key tokens. With 1, every token is a key.
+        spatial_dims: 2 or 3.
+    """
+
+    def __init__(self, channels: int, num_heads: int, reduction: int = 1, spatial_dims: int = 3) -> None:
+        super().__init__()
+        if channels % num_heads or reduction < 1:
+            raise ValueError(f"need heads that divide channels and reduction >= 1, got {num_heads}, {channels}, {reduction}")
+        conv = Conv[Conv.CONV, spatial_dims]
+        self.num_heads = num_heads
+        self.depthwise = conv(channels, channels, 3, padding=1, groups=channels)
+        self.pointwise = conv(channels, channels, 1)
+        self.key_value = nn.Linear(channels, 2 * channels)
+        self.project = nn.Linear(channels, channels)
+        self.reduce: nn.Module = nn.Flatten(1, -2)
+        if reduction > 1:
+            self.reduce = nn.Sequential(TokenReduction(spatial_dims, channels, reduction), nn.LayerNorm(channels, NORM_EPS))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """``(B, *spatial, C)`` to the same shape."""
+        keys, values = self.key_value(self.reduce(tokens)).chunk(2, -1)
+        if keys.shape[1] == 1:  # a softmax over one key is 1, whatever the query
+            return self.project(values).expand(-1, math.prod(tokens.shape[1:-1]), -1).view(tokens.shape)
+        queries, keys, values = (
+            part.unflatten(-1, (self.num_heads, -1)).transpose(1, 2) for part in (self._queries(tokens), keys, values)
+        )
+        attended = F.scaled_dot_product_attention(queries, keys, values)
+        return self.project(attended.transpose(1, 2).reshape(tokens.shape))
+
+    def _queries(self, tokens: Tensor) -> Tensor:
+        # The two convolutions as the one dense kernel that they amount to: a depthwise backward pass is slower.
+        weight = self.pointwise.weight * self.depthwise.weight.transpose(0, 1)
+        bias = (self.pointwise.weight.flatten(1) * self.depthwise.bias).sum(1) + self.pointwise.bias
+        return image_to_tokens(convolve(tokens_to_image(tokens), weight, bias, padding=1)).flatten(1, -2)
+
+
+class CEMSABlock(nn.Module):
+    """A pre-norm transformer block: :class:`CEMSA`, whose arguments it takes, then an MLP ``mlp_ratio`` times as wide."""
+
+    def __init__(self, channels: int, num_heads: int, reduction: int = 1, spatial_dims: int = 3, mlp_ratio: int = 4) -> None:
+        super().__init__()
+        self.norm1 = nn.LayerNorm(channels, NORM_EPS)
+        self.attention = CEMSA(channels, num_heads, reduction, spatial_dims)
+        self.norm2 = nn.LayerNorm(channels, NORM_EPS)
+        self.mlp = MLPBlock(channels, mlp_ratio * channels)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """``(B, *spatial, C)`` to the same shape."""
+        tokens = tokens + self.attention(self.norm1(tokens))
+        return tokens + self.mlp(self.norm2(tokens))

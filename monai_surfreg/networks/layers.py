@@ -1,0 +1,68 @@
+"""Small layers that the registration networks share."""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from monai.networks.layers import Conv
+from torch import Tensor, nn
+
+from monai_surfreg.geometry import gaussian_smooth, integrate_velocity
+from monai_surfreg.geometry.sampling import at_least_float32
+from monai_surfreg.networks.cemsa import NORM_EPS
+
+
+def conv3(spatial_dims: int, in_channels: int, out_channels: int, stride: int = 1, bias: bool = True) -> nn.Module:
+    """A convolution with kernel 3 and padding 1."""
+    return Conv[Conv.CONV, spatial_dims](in_channels, out_channels, 3, stride, padding=1, bias=bias)
+
+
+def zeroed(layer: nn.Module) -> nn.Module:
+    """``layer`` with all parameters zero, so that training starts from the identity transform."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def channels_last(image: Tensor) -> Tensor:
+    """The same ``(B, C, *spatial)`` values, stored in the layout in which convolutions are fastest."""
+    return image.contiguous(memory_format=torch.channels_last_3d if image.ndim == 5 else torch.channels_last)
+
+
+def check_pair(pair: Tensor, spatial_dims: int) -> None:
+    """Refuse anything but a batch of moving and fixed images as two channels."""
+    if pair.ndim != spatial_dims + 2 or pair.shape[1] != 2:
+        raise ValueError(f"expected (batch, moving and fixed, {spatial_dims} spatial axes), got shape {tuple(pair.shape)}")
+
+
+class ChannelsLastInstanceNorm(nn.Module):
+    """Instance normalisation without parameters. torch's own copies channels-last input to and fro."""
+
+    def forward(self, image: Tensor) -> Tensor:
+        """``(B, C, *spatial)`` to the same shape."""
+        if image.shape[2:].numel() == 1:
+            return torch.zeros_like(image)
+        if image.dtype != torch.bfloat16:  # the channels-last kernel sums less exactly, which shows in float32
+            return channels_last(F.instance_norm(image, eps=NORM_EPS))
+        if len(image) > 1:
+            return torch.cat([self.forward(item) for item in image.split(1)])
+        return F.batch_norm(channels_last(image), None, None, training=True, eps=NORM_EPS)
+
+
+class FieldOutput(nn.Module):
+    """Turns a network's last layer into a float32 displacement field.
+
+    Args:
+        diffeomorphic: read the layer as a velocity, and integrate it.
+        smoothing: sigma of a Gaussian in voxels. With it, a network need not learn to be smooth.
+        gain: a factor, with which small weights reach displacements of several voxels early in training.
+    """
+
+    def __init__(self, diffeomorphic: bool = False, smoothing: float = 0.0, gain: float = 1.0) -> None:
+        super().__init__()
+        self.diffeomorphic, self.smoothing, self.gain = diffeomorphic, smoothing, gain
+
+    def forward(self, output: Tensor) -> Tensor:
+        """``(B, N, *spatial)`` to the same shape."""
+        field = gaussian_smooth(at_least_float32(output.contiguous()), self.smoothing) * self.gain
+        return integrate_velocity(field) if self.diffeomorphic else field

@@ -1,0 +1,132 @@
+"""SymTrans (Ma, Song, Xu and Liu, arXiv 2204.13575), layer for layer as its authors released it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from monai.networks.layers import Conv
+from torch import Tensor, nn
+
+from monai_surfreg.networks.cemsa import NORM_EPS, CEMSABlock, image_to_tokens, tokens_to_image
+from monai_surfreg.networks.described import DescribedNetwork
+from monai_surfreg.networks.layers import ChannelsLastInstanceNorm, FieldOutput, channels_last, check_pair, conv3, zeroed
+
+
+def _join(skip: Tensor, upsampled: Tensor) -> Tensor:
+    """Concatenate, the encoder's channels first. Halving rounds up, so an odd size comes back one too large."""
+    if upsampled.shape[2:] != skip.shape[2:]:
+        upsampled = channels_last(upsampled[(..., *map(slice, skip.shape[2:]))])
+    return torch.cat([skip, upsampled], 1)
+
+
+class TransformerLevel(nn.Module):
+    """Patch embedding by a convolution, a run of CEMSA blocks and a norm, from image to image."""
+
+    def __init__(self, spatial_dims: int, in_channels: int, width: int, stride: int, depth: int, heads: int, reduction: int) -> None:
+        super().__init__()
+        self.embed = conv3(spatial_dims, in_channels, width, stride, bias=False)
+        self.embed_norm = nn.LayerNorm(width, NORM_EPS)
+        self.blocks = nn.Sequential(*(CEMSABlock(width, heads, reduction, spatial_dims) for _ in range(depth)))
+        self.norm = nn.LayerNorm(width, NORM_EPS)
+
+    def forward(self, image: Tensor) -> Tensor:
+        """``(B, in_channels, *spatial)`` to ``(B, width, *spatial / stride)``."""
+        return tokens_to_image(self.norm(self.blocks(self.embed_norm(image_to_tokens(self.embed(image))))))
+
+
+class PatchExpansion(nn.Module):
+    """Doubles the size of a token grid with two linear layers."""
+
+    def __init__(self, spatial_dims: int, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.widen = nn.Linear(in_channels, 2**spatial_dims * in_channels, bias=False)
+        self.narrow = nn.Linear(in_channels, out_channels)
+        self.norm = nn.LayerNorm(out_channels, NORM_EPS)
+
+    def forward(self, image: Tensor) -> Tensor:
+        """``(B, in_channels, *spatial)`` to ``(B, out_channels, *2 spatial)``."""
+        sizes = image.shape[2:]
+        children = self.widen(image_to_tokens(image)).unflatten(-1, (*[2] * len(sizes), -1))
+        # Each axis is followed by its offset. The released weights store the offset on axis 1 before that on axis 0.
+        order = (0, 1, 5, 2, 4, 3, 6, 7) if len(sizes) == 3 else (0, 1, 4, 2, 3, 5)
+        tokens = children.permute(order).reshape(len(image), *(2 * size for size in sizes), -1)
+        return tokens_to_image(self.norm(self.narrow(tokens)))
+
+
+class SymTrans(DescribedNetwork):
+    """A U-shaped registration network with two convolutional levels above CEMSA levels in encoder and decoder.
+
+    The defaults give the published network, with 16,049,667 parameters. Images may have any size.
+
+    Args:
+        spatial_dims: 2 or 3.
+        conv_widths: channels at full and at half resolution.
+        widths: token width of each transformer level, from 1/4 resolution down.
+        depths: blocks in each encoder level.
+        decoder_depths: blocks in each decoder level, from 1/4 resolution down. The deepest level has no decoder.
+        num_heads: attention heads at each level.
+        reductions: the paper's ``s`` at each level: the stride between key tokens.
+        diffeomorphic: predict a velocity and integrate it.
+        field_smoothing: sigma, in voxels, of a Gaussian on the output. Not in the paper.
+        field_gain: a factor on the output. Not in the paper.
+    """
+
+    def __init__(
+        self,
+        spatial_dims: int = 3,
+        conv_widths: Sequence[int] = (16, 32),
+        widths: Sequence[int] = (64, 128, 256),
+        depths: Sequence[int] = (4, 2, 2),
+        decoder_depths: Sequence[int] = (2, 2),
+        num_heads: Sequence[int] = (2, 4, 8),
+        reductions: Sequence[int] = (24, 16, 12),
+        diffeomorphic: bool = False,
+        field_smoothing: float = 0.0,
+        field_gain: float = 1.0,
+    ) -> None:
+        super().__init__(locals())
+        if not len(widths) == len(depths) == len(num_heads) == len(reductions) == len(decoder_depths) + 1:
+            raise ValueError("widths, depths, num_heads and reductions need one entry a level, and decoder_depths one fewer")
+        self.spatial_dims = dims = spatial_dims
+        full, half = conv_widths
+        transposed = Conv[Conv.CONVTRANS, dims]
+
+        def conv_level(in_channels: int, width: int, stride: int, bias: bool) -> nn.Module:
+            first, second = conv3(dims, in_channels, width, stride, bias), conv3(dims, width, width, 1, bias)
+            return nn.Sequential(first, second, ChannelsLastInstanceNorm())
+
+        self.encode_full = conv_level(2, full, 1, bias=False)
+        self.encode_half = conv_level(full, half, 2, bias=False)
+        self.encoders = nn.ModuleList(
+            TransformerLevel(dims, above, width, 2, *level)
+            for above, width, *level in zip((half, *widths), widths, depths, num_heads, reductions, strict=False)
+        )
+        self.expansions, self.fusions, self.decoders = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
+        for level, depth in enumerate(decoder_depths):
+            width = widths[level]
+            self.expansions.append(PatchExpansion(dims, widths[level + 1], width))
+            self.fusions.append(conv3(dims, 2 * width, width))
+            self.decoders.append(TransformerLevel(dims, width, width, 1, depth, num_heads[level], reductions[level]))
+        self.upsample_half = transposed(widths[0], half, 2, 2)
+        self.decode_half = conv_level(2 * half, half, 1, bias=True)
+        self.upsample_full = transposed(half, full, 2, 2)
+        self.decode_full = conv3(dims, 2 * full, full)
+        self.head = nn.Sequential(conv3(dims, full, full), nn.ReLU(inplace=True), zeroed(conv3(dims, full, dims)))
+        self.output = FieldOutput(diffeomorphic, field_smoothing, field_gain)
+
+    def forward(self, pair: Tensor) -> Tensor:
+        """Moving and fixed images ``(B, 2, *spatial)`` to a displacement field ``(B, spatial_dims, *spatial)``."""
+        check_pair(pair, self.spatial_dims)
+        full = self.encode_full(channels_last(pair))
+        half = features = self.encode_half(full)
+        skips = []
+        for encoder in self.encoders:
+            features = encoder(features)
+            skips.append(features)
+        for level in reversed(range(len(self.decoders))):
+            fused = self.fusions[level](_join(skips[level], self.expansions[level](features)))
+            features = self.decoders[level](fused)
+        features = self.decode_half(_join(half, self.upsample_half(features)))
+        features = self.decode_full(_join(full, self.upsample_full(features)))
+        return self.output(self.head(features))

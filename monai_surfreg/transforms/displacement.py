@@ -1,0 +1,141 @@
+"""Applying and saving displacement fields.
+
+A field is ``(N, *spatial)`` in voxels on the fixed grid, channel i along array axis i, and points into the moving image.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from monai.config import KeysCollection, NdarrayOrTensor
+from monai.data import MetaTensor
+from monai.transforms import MapTransform, Transform
+from monai.utils import convert_to_tensor, ensure_tuple_rep
+from torch import Tensor
+
+from monai_surfreg.data.displacements import write_displacement
+from monai_surfreg.data.manifests import id_to_filename
+from monai_surfreg.data.volumes import from_batch, grid_of, to_batch
+from monai_surfreg.errors import InputError
+from monai_surfreg.geometry.fields import check_field
+from monai_surfreg.geometry.grids import transform_vectors
+from monai_surfreg.geometry.mapping import lift_field
+from monai_surfreg.geometry.sampling import MODES, at_least_float32, sample_image
+from monai_surfreg.transforms.dictionary import NamedOutputTransform
+
+
+class ApplyDisplacement(Transform):
+    """Warps a channel-first image onto the grid of a field.
+
+    If both are ``MetaTensor``s, the image may lie on any grid: they meet in world space, as in ITK.
+
+    Args:
+        mode: ``"linear"``, or ``"nearest"``, which keeps the dtype. By default nearest for integers and booleans.
+        fill: the value outside the image. None repeats its edge.
+    """
+
+    def __init__(self, mode: str | None = None, fill: float | None = 0) -> None:
+        if mode not in (None, *MODES):
+            raise ValueError(f"mode must be one of {MODES}, got {mode!r}")
+        self.mode, self.fill = mode, fill
+
+    def __call__(self, image: NdarrayOrTensor, field: NdarrayOrTensor) -> Tensor:  # type: ignore[override]
+        """The ``(C, *field.shape[1:])`` warped image, with the field's affine."""
+        image, field = torch.as_tensor(image), torch.as_tensor(field)
+        displacement = at_least_float32(convert_to_tensor(field))[None]
+        check_field(displacement)
+        if not displacement.sum().isfinite():
+            raise InputError("the field holds NaN or infinite displacements")
+        in_world = isinstance(image, MetaTensor) and isinstance(field, MetaTensor)
+        if image.ndim != field.ndim and not in_world:
+            raise ValueError(f"the image must be channel-first: it has shape {tuple(image.shape)}, and the field {tuple(field.shape)}")
+        fixed = grid_of(field)
+        moving = grid_of(image) if in_world else fixed
+        positions = transform_vectors(fixed.matrix_to(moving), lift_field(displacement))
+        positions += fixed.positions_in(moving, positions.device)
+        values = to_batch(image).to(positions.device)
+        if len(field) == 2:  # a 2-D field cannot say how far apart the two planes are
+            positions[:, np.flatnonzero(np.equal(values.shape[2:], 1))] = 0
+        mode = self.mode or ("linear" if values.is_floating_point() else "nearest")
+        # A bare field of the image's shape lies on the image's grid.
+        like = image if not isinstance(field, MetaTensor) and image.shape[1:] == field.shape[1:] else field
+        return from_batch(sample_image(values, positions, mode, self.fill), like)
+
+
+class ApplyDisplacementd(NamedOutputTransform):
+    """Dictionary form of :class:`ApplyDisplacement`.
+
+    Args:
+        field_key: where the field is.
+        mode: one mode, or one for each key.
+        names: where the results go; by default they replace the images.
+    """
+
+    def __init__(
+        self,
+        keys: KeysCollection,
+        field_key: str = "warp",
+        mode: str | Sequence[str | None] | None = None,
+        fill: float | None = 0,
+        names: KeysCollection | None = None,
+        allow_missing_keys: bool = False,
+    ) -> None:
+        super().__init__(keys, names, allow_missing_keys)
+        self.field_key = field_key
+        modes = ensure_tuple_rep(mode, len(self.keys))
+        self.transforms = {key: ApplyDisplacement(mode, fill) for key, mode in zip(self.keys, modes, strict=True)}
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        """Warp each key's image."""
+        return {**data, **{name: self.transforms[key](data[key], data[self.field_key]) for key, name in self.keys_and_names(dict(data))}}
+
+
+class SaveDisplacement(Transform):
+    """Saves a field as ITK and ANTs read it. ``SaveImage`` writes a file that ANTs silently ignores.
+
+    Args:
+        output_dir: the folder that file names are relative to.
+        overwrite: replace an existing file instead of refusing.
+    """
+
+    def __init__(self, output_dir: str | Path = ".", overwrite: bool = False) -> None:
+        self.output_dir, self.overwrite = Path(output_dir), overwrite
+
+    def __call__(self, field: NdarrayOrTensor, filename: str | Path = "warp.nii.gz") -> NdarrayOrTensor:
+        """Write a ``MetaTensor`` field that has the fixed image's affine, and pass it on."""
+        if not isinstance(field, MetaTensor):
+            raise InputError("a field on disk needs the fixed image's geometry; pass MetaTensor(field, affine=fixed.affine)")
+        path = self.output_dir / filename
+        if path.exists() and not self.overwrite:
+            raise InputError(f"{path} exists; choose another name, or set overwrite=True")
+        write_displacement(path, field)
+        return field
+
+
+class SaveDisplacementd(MapTransform):
+    """Dictionary form of :class:`SaveDisplacement`: writes ``<output_dir>/<id>/<key>.nii.gz``.
+
+    Args:
+        id_key: where the case's id is. Without one, files go straight into ``output_dir``.
+    """
+
+    def __init__(
+        self,
+        keys: KeysCollection,
+        output_dir: str | Path = ".",
+        id_key: str = "id",
+        overwrite: bool = False,
+        allow_missing_keys: bool = False,
+    ) -> None:
+        super().__init__(keys, allow_missing_keys)
+        self.id_key, self.transform = id_key, SaveDisplacement(output_dir, overwrite)
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        """Save each key's field."""
+        for key in self.key_iterator(data):
+            self.transform(data[key], Path(id_to_filename(str(data.get(self.id_key, ""))), f"{key}.nii.gz"))
+        return dict(data)

@@ -1,0 +1,102 @@
+"""The picture by which a user judges a registration.
+
+It is put together with Pillow, since a matplotlib figure of this many panels takes longer than the registration.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib import colormaps
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+from monai_surfreg.data.volumes import grid_of, to_batch
+from monai_surfreg.files import atomic_path
+from monai_surfreg.geometry import jacobian_determinant
+from monai_surfreg.geometry.grids import Grid, resample_to_grid, transform_points
+from monai_surfreg.geometry.mapping import centring_affine, lift_field
+
+_PANEL, _HEADER, _GRID_LINES = 256, 44, 24
+# For each view, the upright axes that point right and up on the page, and the one that it looks along.
+_VIEWS = ((0, 1, 2), (0, 2, 1), (1, 2, 0))
+_FOLD_COLOUR = (0.0, 1.0, 0.0)
+
+
+def draw_qc(moving: Tensor, fixed: Tensor, warped: Tensor, field: Tensor, path: str | Path) -> None:
+    """Draw three central slices of the fixed scan: before, after, overlays, the deformed grid and volume change.
+
+    A fold is marked wherever the line of sight meets one, so none can hide between the slices.
+    """
+    moving_grid, grid = grid_of(moving), grid_of(fixed)
+    moving, fixed, warped = (to_batch(image).cpu() for image in (moving, fixed, warped))
+    field = lift_field(torch.as_tensor(field).as_subclass(Tensor)[None].cpu())
+    determinant = jacobian_determinant(field)
+    folds = transform_points(grid.affine, (determinant[0, 0] <= 0).nonzero().numpy())
+    moving_range, fixed_range = _display_range(moving), _display_range(fixed)
+    typical = determinant.flatten()[::17].median().abs().clamp(min=1e-6)
+    rows = []
+    for plane in _planes(grid):
+        target, after, change, shift = (_cut(values, grid, plane) for values in (fixed, warped, determinant, field))
+        before = _cut(moving, moving_grid, plane.moved(centring_affine(moving_grid, grid)))
+        target, before, after = _grey(target, fixed_range), _grey(before, moving_range), _grey(after, moving_range)
+        inside = _cut(torch.ones(1, 1, 1, 1, 1).expand(1, 1, *grid.shape), grid, plane) > 0
+        volume = colormaps["RdBu_r"](np.log2(np.maximum(change[..., 0] / float(typical), 1e-3)) / 4 + 0.5)[..., :3] * inside
+        column, row = transform_points(np.linalg.inv(plane.affine), folds)[:, :2].round().astype(int).clip(1, _PANEL - 2).T
+        for down, right in np.ndindex(3, 3):
+            volume[row + down - 1, column + right - 1] = _FOLD_COLOUR
+        lines = _grid_lines(shift @ grid.matrix_to(plane)[:2, :3].T) & inside
+        deformed = np.where(lines, (1.0, 0.85, 0.2), 0.6 * after)
+        rows.append(np.hstack([before, after, target, _overlay(before, target), _overlay(after, target), deformed, volume]))
+    titles = (
+        "Moving, before\n(fields of view centred)",
+        "Moving, after",
+        "Fixed\n(right and front to the right)",
+        "Overlay, before\n(moving orange, fixed blue)",
+        "Overlay, after\n(grey where they agree)",
+        "Deformed grid",
+        f"det J: blue 1/4, red 4 x median\n{len(folds):,} folded voxels (green)",
+    )
+    sheet = Image.fromarray((255 * np.pad(np.vstack(rows), ((_HEADER, 0), (0, 0), (0, 0)))).astype(np.uint8))
+    font = ImageFont.load_default(15)
+    for index, title in enumerate(titles):
+        ImageDraw.Draw(sheet).multiline_text(((index + 0.5) * _PANEL, 3), title, font=font, anchor="ma", align="center")
+    with atomic_path(path) as partial:
+        sheet.save(partial, compress_level=1)
+
+
+def _planes(grid: Grid) -> list[Grid]:
+    """Square slices through the middle of the grid, whose first axis runs right and second down."""
+    axes = grid.upright_axes
+    pixel = np.ptp(grid.corners @ axes, axis=0)[: 2 if grid.is_flat else 3].max() / _PANEL
+    views = _VIEWS[:1] if grid.is_flat else _VIEWS
+    # The sagittal slice is off centre, since the midline of a brain holds little but fluid.
+    centres = [grid.centre + 0.1 * _PANEL * pixel * axes[:, 0] * (view[2] == 0) for view in views]
+    return [Grid.centred((_PANEL, _PANEL, 1), pixel * axes[:, view] * (1, -1, 1), centre) for view, centre in zip(views, centres, strict=True)]
+
+
+def _cut(values: Tensor, grid: Grid, plane: Grid) -> np.ndarray:
+    """``(rows, columns, channels)``."""
+    return resample_to_grid(values, grid, plane, fill=0)[0, ..., 0].permute(2, 1, 0).numpy()
+
+
+def _display_range(image: Tensor) -> tuple[float, float]:
+    values = image.flatten().numpy()[:: 1 + image.numel() // 100_000]
+    low, high = np.percentile(values[values > values.min()] if np.ptp(values) else values, (0.5, 99.5))
+    return (low, high) if high > low else (values.min(), values.max() + 1e-6)
+
+
+def _grey(values: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
+    return np.clip((values - limits[0]) / (limits[1] - limits[0]), 0, 1).repeat(3, -1)
+
+
+def _overlay(moving: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+    return moving * (1, 0.5, 0) + fixed * (0, 0.5, 1)
+
+
+def _grid_lines(shift_in_pixels: np.ndarray) -> np.ndarray:
+    """Where a regular grid, drawn on the moving image, lands."""
+    cells = np.floor((np.indices((_PANEL, _PANEL)).T + shift_in_pixels) * _GRID_LINES / _PANEL)
+    return ((cells != np.roll(cells, 1, 0)) | (cells != np.roll(cells, 1, 1))).any(-1, keepdims=True)
