@@ -73,6 +73,11 @@ def read_state(path: str | Path) -> dict[str, Any]:
         return dict(state)
 
 
+def is_model_state(state: Mapping[str, Any]) -> bool:
+    """Whether what :func:`read_state` gave is one of our model files."""
+    return _DESCRIPTION_KEY in state
+
+
 def load_model(path: str | Path, diffeomorphic: bool = False) -> TrainedModel:
     """Read one of our model files, or a state dict saved by the SymTrans authors' code, onto the CPU in eval mode.
 
@@ -81,7 +86,7 @@ def load_model(path: str | Path, diffeomorphic: bool = False) -> TrainedModel:
     """
     state = read_state(path)
     with reading(path, "model file"):
-        if _DESCRIPTION_KEY in state:
+        if is_model_state(state):
             description = json.loads(state[_DESCRIPTION_KEY].numpy().tobytes())
             if description["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{path} was written by a newer monai_surfreg; upgrade to read it")

@@ -38,7 +38,8 @@ class CaseEvaluator(Evaluator):
         inferer: called as ``inferer(case, network)``; gives the case with its predictions added.
         postprocessing: scores and saves that case. What it leaves under ``"row"`` goes into the table.
         table: the CSV file's name in ``output_dir``.
-        summarise: called with the good rows and ``output_dir``; gives the content of ``summary.json``.
+        summarise: called with the good rows; gives the content of ``summary.json``.
+        on_completed: called with the cases once all have had their turn.
         resume: skip the cases that already have a good row.
     """
 
@@ -48,16 +49,19 @@ class CaseEvaluator(Evaluator):
         dataset: Dataset,
         network: nn.Module | None,
         inferer: Callable[..., Case],
-        postprocessing: Compose,
+        postprocessing: Callable[[Case], Case],
         output_dir: str,
         table: str = "results.csv",
-        summarise: Callable[[list[Case], Path], dict[str, Any]] | None = None,
+        summarise: Callable[[list[Case]], dict[str, Any]] | None = None,
+        on_completed: Callable[[Sequence[Case]], None] | None = None,
         resume: bool = False,
         val_handlers: Sequence | None = None,
     ) -> None:
         super().__init__(select_device(device), range(len(dataset)), val_handlers=val_handlers, decollate=False)
         self.dataset, self.inferer, self.postprocessing, self.summarise = dataset, inferer, postprocessing, summarise
         self.network = None if network is None else network.to(self.state.device).eval()
+        if on_completed is not None:
+            self.add_event_handler(Events.COMPLETED, lambda: on_completed(dataset.data))
         self.table = Path(output_dir, table)
         self.rows: dict[str, Case] = {}
         if resume and self.table.exists():
@@ -78,7 +82,7 @@ class CaseEvaluator(Evaluator):
         if good:
             logger.info("Results for %d of %d cases: %s", len(good), len(self.dataset), self.table)
             if self.summarise is not None:
-                self._save_summary(self.summarise(good, self.table.parent) | {"failed": len(self.rows) - len(good)})
+                self._save_summary(self.summarise(good) | {"failed": len(self.rows) - len(good)})
         raise_problems([f"{row['id']}: {row['error']}" for row in self.rows.values() if "error" in row])
 
     def _iteration(self, engine: Engine, batchdata: Any) -> Case:

@@ -22,21 +22,33 @@ from monai_surfreg.devices import select_device
 from monai_surfreg.engines.budget import Budget
 from monai_surfreg.errors import InputError
 
-_HIGHER_IS_BETTER = ("dice", "accuracy")
+_HIGHER_IS_BETTER = ("dice",)
 
 
 class KeyedBatch(PrepareBatch):
-    """Picks a network's inputs and a loss's targets from a batch by key. An absent key gives None."""
+    """Picks a network's inputs and a loss's targets from a batch by key. An absent key gives None.
 
-    def __init__(self, input_keys: Sequence[str], target_keys: Sequence[str], augmentation: Compose | None = None, augment: bool = True) -> None:
+    Args:
+        augmentation: random transforms of the whole batch, which the trainer seeds at each step.
+        augment: false switches them off.
+        transform: applied to the batch after them.
+    """
+
+    def __init__(
+        self,
+        input_keys: Sequence[str],
+        target_keys: Sequence[str],
+        augmentation: Sequence[Callable] = (),
+        augment: bool = True,
+        transform: Callable | None = None,
+    ) -> None:
         self.input_keys, self.target_keys = input_keys, target_keys
-        self.augmentation = augmentation if augment else None
+        self.transform = Compose([*(augmentation if augment else ()), *([transform] if transform else [])])
 
     def __call__(self, batchdata: Any, device: Any = None, non_blocking: bool = False, **kwargs: Any) -> tuple:
         """Move the batch to the device, augment it there, and return what MONAI's engines expect."""
         batch = {key: value.to(device, non_blocking=non_blocking) for key, value in batchdata.items() if isinstance(value, Tensor)}
-        if self.augmentation is not None:
-            batch = self.augmentation(batch)
+        batch = self.transform(batch)
         first, *others = (batch.get(key) for key in self.input_keys)
         return first, [batch.get(key) for key in self.target_keys], others, {}
 
@@ -80,7 +92,7 @@ class BudgetTrainer(SupervisedTrainer):
             optim_set_to_none=True,
             **kwargs,
         )
-        self.budget, self.seed, self.augmentation = budget, seed, prepare_batch.augmentation
+        self.budget, self.seed, self.augmentation = budget, seed, prepare_batch.transform
         self._losses: list[Tensor] = []
         self.add_event_handler(Events.EPOCH_STARTED, self._start_round)
         self.add_event_handler(Events.ITERATION_STARTED, self._seed_step)
@@ -114,8 +126,7 @@ class BudgetTrainer(SupervisedTrainer):
     def _seed_step(self) -> None:
         seed = int(np.random.SeedSequence([self.seed, self.budget.step]).generate_state(1)[0])
         torch.manual_seed(seed)
-        if self.augmentation is not None:
-            self.augmentation.set_random_state(seed)
+        self.augmentation.set_random_state(seed)
 
     def _count_step(self) -> None:
         self._losses.append(self.state.output[CommonKeys.LOSS].detach())
@@ -134,6 +145,7 @@ class Validator(SupervisedEvaluator):
 
     Args:
         scores: called as ``scores(prediction, *targets)``; gives a value for the batch, or one for each case, by name.
+            A loss will do.
     """
 
     def __init__(
@@ -143,7 +155,7 @@ class Validator(SupervisedEvaluator):
         network: nn.Module,
         inferer: Inferer,
         prepare_batch: KeyedBatch,
-        scores: Callable[..., Mapping[str, Tensor]],
+        scores: Callable[..., Mapping[str, Tensor] | Tensor],
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -163,7 +175,8 @@ class Validator(SupervisedEvaluator):
 
     def _score_batch(self) -> None:
         output = self.state.output
-        for name, value in self.scores(output[CommonKeys.PRED], *output[CommonKeys.LABEL]).items():
+        scores = self.scores(output[CommonKeys.PRED], *output[CommonKeys.LABEL])
+        for name, value in ({"loss": scores} if isinstance(scores, Tensor) else scores).items():
             self._values[name].append(value.float().expand(len(output[CommonKeys.IMAGE])))
 
     def _average(self) -> None:

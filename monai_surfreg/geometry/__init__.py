@@ -4,5 +4,9 @@ from monai_surfreg.geometry.fields import compose_fields, integrate_velocity, in
 from monai_surfreg.geometry.jacobian import count_folds, jacobian_determinant
 from monai_surfreg.geometry.sampling import sample_image
 from monai_surfreg.geometry.separable import gaussian_smooth, resize_image
+from monai_surfreg.geometry.icosphere import patch_table
+from monai_surfreg.geometry.sphere import Sphere
+from monai_surfreg.geometry.barycentric import resample_sphere
+from monai_surfreg.geometry.patches import extract_patches, merge_patches
 
-__all__ = ['compose_fields', 'count_folds', 'gaussian_smooth', 'integrate_velocity', 'invert_field', 'jacobian_determinant', 'resize_field', 'resize_image', 'sample_image', 'warp_image']
+__all__ = ["extract_patches", "merge_patches", "resample_sphere", "Sphere", "patch_table", 'compose_fields', 'count_folds', 'gaussian_smooth', 'integrate_velocity', 'invert_field', 'jacobian_determinant', 'resize_field', 'resize_image', 'sample_image', 'warp_image']

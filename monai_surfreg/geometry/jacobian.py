@@ -9,6 +9,7 @@ from torch import Tensor
 
 from monai_surfreg.geometry.fields import check_field
 from monai_surfreg.geometry.sampling import at_least_float32
+from monai_surfreg.geometry.separable import gaussian_smooth
 
 _SLAB_VOXELS = 2**18  # nine derivatives of this many voxels stay in a CPU's cache
 
@@ -71,3 +72,14 @@ def count_folds(field: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tens
     counted = mask.flatten(1) != 0
     count = (folded & counted).count_nonzero(1)
     return count, count / counted.count_nonzero(1).clamp(min=1)
+
+
+def remove_folds(field: Tensor, margin: float = 0.05, most_rounds: int = 50) -> Tensor:
+    """Smooth a field around the voxels whose determinant is below ``margin``, until none is. The rest stays as it is."""
+    for done in range(most_rounds):
+        squeezed = jacobian_determinant(field) < margin
+        if not squeezed.any():
+            break
+        share = (gaussian_smooth(squeezed.to(field.dtype), 1.0 + done / 10) * 30).clamp_(max=1)
+        field = torch.lerp(field, gaussian_smooth(field, 0.8 + done / 10), share)
+    return field

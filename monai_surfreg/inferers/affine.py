@@ -8,12 +8,13 @@ import math
 import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
-from torch import Tensor, nn
+from torch import Tensor
 
 from monai_surfreg.data.scans import Scan
 from monai_surfreg.geometry.grids import affine_matrix, covering_grid, squeeze_flat, transform_points
 from monai_surfreg.geometry.mapping import centring_affine
 from monai_surfreg.geometry.sampling import matrix_to_positions, sample_image
+from monai_surfreg.losses.image_loss import ImageLoss
 from monai_surfreg.losses.similarity import similarity_loss
 
 # Each level: voxels along the mean side of the anatomy, starts that are kept, Adam steps, and the first step's size.
@@ -25,22 +26,20 @@ _STRETCH_PENALTY = 0.2
 class _Level:
     """Both scans at one isotropic spacing, each along its own axes."""
 
-    def __init__(self, moving: Scan, fixed: Scan, spacing: float, similarity: nn.Module) -> None:
+    def __init__(self, moving: Scan, fixed: Scan, spacing: float, similarity: ImageLoss) -> None:
         self.moving, self.fixed = (scan.on(covering_grid(scan.box, spacing, margin=1)) for scan in (moving, fixed))
-        self.similarity = similarity
+        self.images = [squeeze_flat(values) for values in (self.moving.image, self.moving.valid, self.fixed.valid)]
+        self.compare = similarity.against(squeeze_flat(self.fixed.image))
         self.dims = 2 if fixed.grid.is_flat else 3
 
     def loss(self, matrices: Tensor, ranking: bool = False) -> Tensor:
         """The dissimilarity under each ``(K, N, N + 1)`` matrix from fixed to moving voxels, summed."""
-        moving, moving_mask, fixed, fixed_mask = (
-            squeeze_flat(values).expand(len(matrices), *squeeze_flat(values).shape[1:])
-            for values in (self.moving.image, self.moving.valid, self.fixed.image, self.fixed.valid)
-        )
-        positions = matrix_to_positions(matrices, fixed.shape[2:])
+        moving, moving_mask, fixed_mask = (values.expand(len(matrices), *values.shape[1:]) for values in self.images)
+        positions = matrix_to_positions(matrices, fixed_mask.shape[2:])
         warped, overlap = sample_image(moving, positions), sample_image(moving_mask, positions.detach(), "nearest")
         if ranking:  # a start must not win by matching a sliver
-            return self.similarity(warped * overlap, fixed, fixed_mask)
-        return self.similarity(warped, fixed, overlap & fixed_mask) * len(matrices)
+            return self.compare(warped * overlap, fixed_mask)
+        return self.compare(warped, overlap & fixed_mask) * len(matrices)
 
     def to_voxels(self, affines: np.ndarray) -> Tensor:
         """World maps as matrices between this level's grids."""
@@ -102,7 +101,7 @@ def _starts(moving: Scan, fixed: Scan) -> np.ndarray:
     return np.stack([centred, *joined, *([] if fixed.grid.is_flat else [np.eye(4)])])
 
 
-def align_affine(moving: Scan, fixed: Scan, similarity: str | nn.Module = "lncc") -> np.ndarray:
+def align_affine(moving: Scan, fixed: Scan, similarity: str | ImageLoss = "lncc") -> np.ndarray:
     """The 4x4 map from fixed to moving millimetres under which the scans match best."""
     smaller, larger = sorted(scan.box.mean_extent for scan in (moving, fixed))
     extent = max(smaller, larger / 2) / (2 if fixed.grid.is_flat else 1)

@@ -1,1 +1,75 @@
-def refine_mapping(*a): raise NotImplementedError
+"""The refinement stage: optimising the field of one pair, from coarse to fine."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from monai_surfreg.data.scans import Scan
+from monai_surfreg.geometry import compose_fields, gaussian_smooth, resize_field, resize_image, warp_image
+from monai_surfreg.geometry.grids import covering_grid, squeeze_flat
+from monai_surfreg.geometry.jacobian import central_differences, remove_folds
+from monai_surfreg.geometry.mapping import WorldMapping, lift_field
+from monai_surfreg.losses.image_loss import ImageLoss
+from monai_surfreg.losses.similarity import similarity_loss
+
+_MOST_VOXELS = 80**3
+_MARGIN = 3
+_BETAS = (0.9, 0.99)
+
+
+@dataclass(frozen=True)
+class Refinement:
+    """Greedy optimisation: small smooth steps along the similarity's gradient, each composed onto the field.
+
+    Attributes:
+        iterations: at each level. The last has the finest grid, and each before it half the resolution of the next.
+        step: the length of a step, in voxels of its level.
+        step_smoothing: sigma of the Gaussian on each step, in the same voxels.
+        field_smoothing: sigma of the Gaussian on the field after each step. More gives a stiffer result.
+    """
+
+    iterations: tuple[int, ...] = (30, 30, 15)
+    step: float = 0.4
+    step_smoothing: float = 1.0
+    field_smoothing: float = 0.5
+
+    def __call__(self, moving: Scan, fixed: Scan, start: WorldMapping, similarity: str | ImageLoss = "lncc") -> WorldMapping:
+        """``start``, improved and free of folds."""
+        side = _MOST_VOXELS ** (1 / (2 if fixed.grid.is_flat else 3))
+        grid = covering_grid(fixed.box, max(fixed.box.mean_extent / side, fixed.grid.spacing.min()), _MARGIN)
+        moving, fixed = moving.on(grid.moved(start.affine)), fixed.on(grid)
+        images = [squeeze_flat(values).float() for values in (moving.image, moving.valid, fixed.image, fixed.valid)]
+        shape = images[0].shape[2:]
+        initial = squeeze_flat(start.deformation_on(grid))[:, : len(shape)].to(images[0])
+        if start.field is not None:  # only what is left is optimised, so smoothing cannot wear down the network's field
+            images[:2] = (warp_image(values, initial) for values in images[:2])
+        field = torch.zeros_like(initial)
+        for level, count in enumerate(self.iterations, 1 - len(self.iterations)):
+            size = [math.ceil(full * 2.0**level) for full in shape]
+            level_images = [resize_image(values, size, antialias=True) for values in images]
+            field = self._optimise(resize_field(field, size), count, similarity_loss(similarity), *level_images)
+        field = field if start.field is None else compose_fields(initial, field)
+        return WorldMapping(start.affine, grid, lift_field(remove_folds(field)))
+
+    def _optimise(
+        self, field: Tensor, count: int, similarity: ImageLoss, moving: Tensor, moving_mask: Tensor, fixed: Tensor, fixed_mask: Tensor
+    ) -> Tensor:
+        compare = similarity.against(fixed)
+        momentum, power = torch.zeros_like(field), torch.zeros_like(fixed)
+        for done in range(count):
+            if done % 10 == 0:
+                mask = fixed_mask * warp_image(moving_mask, field)
+            warped = warp_image(moving, field)
+            with torch.enable_grad():
+                (pull,) = torch.autograd.grad(compare(warped.requires_grad_(), mask), warped)
+            gradient = gaussian_smooth(torch.cat(central_differences(warped.detach()), 1).mul_(pull), self.step_smoothing)
+            momentum.lerp_(gradient, max(1 - _BETAS[0], 1 / (done + 1)))
+            power.lerp_(gradient.square_().sum(1, keepdim=True), max(1 - _BETAS[1], 1 / (done + 1)))
+            scale = (power + (EPS * power.mean() + 1e-30)).rsqrt_().mul_(-self.step)
+            field = gaussian_smooth(compose_fields(field, momentum * scale), self.field_smoothing)
+        return field
+EPS=1e-3

@@ -21,7 +21,7 @@ from monai_surfreg.geometry.grids import Grid, squeeze_flat
 from monai_surfreg.geometry.mapping import WorldMapping, centring_affine, lift_field
 from monai_surfreg.inferers.affine import align_affine
 from monai_surfreg.inferers.precision import AutocastInferer
-from monai_surfreg.inferers.refine import refine_mapping
+from monai_surfreg.inferers.refine import Refinement
 from monai_surfreg.inferers.stages import parse_stages
 from monai_surfreg.inferers.working_space import WorkingSpace
 from monai_surfreg.transforms.displacement import ApplyDisplacement
@@ -53,7 +53,9 @@ class RegistrationInferer(Inferer):
         similarity: str | None = None,
         device: str | torch.device | None = None,
         precision: str | None = None,
+        refinement: Refinement | None = None,
     ) -> None:
+        self.refinement = refinement or Refinement()
         self.device, self.forward = select_device(device), AutocastInferer(precision)
         self.network = None if model is None else model.network.to(self.device).eval()
         self.space = None if model is None else WorkingSpace(**model.preprocessing)
@@ -99,7 +101,7 @@ class RegistrationInferer(Inferer):
             pair = squeeze_flat(torch.cat([moving.on(moving_grid).image, fixed.on(grid).image], 1))
             field = lift_field(self.forward(pair, network or self.network))  # type: ignore[arg-type]
             mapping = WorldMapping(moving_grid.affine @ np.linalg.inv(grid.affine), grid, field)
-        return refine_mapping(moving, fixed, mapping, self.similarity) if "refine" in self.stages else mapping
+        return self.refinement(moving, fixed, mapping, self.similarity) if "refine" in self.stages else mapping
 
 
 def _field_like(mapping: WorldMapping, grid: Grid, image: Tensor) -> Tensor:

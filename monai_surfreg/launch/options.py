@@ -11,6 +11,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from monai_surfreg.data.phenotypes import TASKS
+from monai_surfreg.inferers.surface_space import NORMALIZATIONS
+from monai_surfreg.networks.sit import HEADS_BY_SIZE
 from monai_surfreg.devices import PRECISIONS, select_device
 from monai_surfreg.engines.optimizers import OPTIMIZERS
 from monai_surfreg.inferers.stages import parse_stages
@@ -111,6 +114,19 @@ OPTIONS = {
     "atlas": Option(path, "Register every scan to this one, not to each other"),
     "atlas_label": Option(path, "The atlas's label map"),
     "stages": Option(parse_stages, "Some of affine,network,refine. Left out: what the model file records"),
+    "sphere": Option(path, "The sphere of manifest rows that name none"),
+    "task": Option(one_of(TASKS), "regression or classification"),
+    "size": Option(one_of(HEADS_BY_SIZE), "tiny, small or base"),
+    "patch_level": Option(number(1, 5, whole=True), "1 to 5: 80, 320, 1280, 5120 or 20480 patches"),
+    "normalization": Option(one_of(NORMALIZATIONS), "z-scores of the training group for each vertex, or for each channel"),
+    "align": Option(flag, "Rotate each case onto the training mean, for spheres that are not registered"),
+    "epochs": Option(count, "Passes over the training set. Left out, and without --max_minutes: 100"),
+    "weight_decay": Option(number(), "Decay of the weight matrices"),
+    "patch_dropout": Option(number(0, 0.95), "Share of the patches that each training step leaves out"),
+    "mask_ratio": Option(number(0, 0.95, above=True), "Share of the patches to corrupt and reconstruct"),
+    "pretrained": Option(path, "imagenet, a file of DeiT weights, or a model file from this bundle"),
+    "freeze_encoder": Option(flag, "Train only the head"),
+    "attention": Option(flag, "Also write attention maps"),
     "pairs": Option(path, "A CSV file of pairs"),
     "moving": Option(path, "The scan to move"),
     "fixed": Option(path, "The scan to move it onto"),

@@ -99,6 +99,6 @@ def _claim_output(parser: ConfigParser, name: str, options: dict[str, Any]) -> N
         if resume:
             raise InputError("--resume needs the --output_dir of the run to go on with")
         folder = numbered_folder(name)
-    absolute = {key: str(Path(value).resolve()) for key, value in options.items() if value and key in OPTIONS and OPTIONS[key].parse is path}
+    absolute = {key: str(Path(value).resolve()) for key, value in options.items() if value and key in OPTIONS and OPTIONS[key].parse is path and Path(value).exists()}
     claim_folder(Path(folder), {"config": name, **options, **absolute}, resume)
     parser["output_dir"] = str(folder)

@@ -4,5 +4,9 @@ from monai_surfreg.losses.correlation import LocalCorrelationLoss
 from monai_surfreg.losses.overlap import WarpedDiceLoss
 from monai_surfreg.losses.registration import RegistrationLoss
 from monai_surfreg.losses.regularity import FoldingLoss, GradientLoss
+from monai_surfreg.losses.masked_patches import MaskedPatchLoss
+from monai_surfreg.losses.phenotypes import phenotype_loss
+from monai_surfreg.losses.mind import MindLoss
+from monai_surfreg.losses.information import JointHistogramLoss
 
-__all__ = ['FoldingLoss', 'GradientLoss', 'LocalCorrelationLoss', 'RegistrationLoss', 'WarpedDiceLoss']
+__all__ = ["JointHistogramLoss", "MindLoss", "phenotype_loss", "MaskedPatchLoss", 'FoldingLoss', 'GradientLoss', 'LocalCorrelationLoss', 'RegistrationLoss', 'WarpedDiceLoss']

@@ -2,31 +2,23 @@
 
 from __future__ import annotations
 
-from torch import Tensor, nn
+import torch
+from torch import Tensor
 
-from monai_surfreg.geometry.sampling import at_least_float32
 from monai_surfreg.geometry.separable import local_mean
-from monai_surfreg.losses.weighting import weighted_mean
+from monai_surfreg.losses.image_loss import Comparison, ImageLoss, standardise, weighted_mean
 
 
-def standardise(image: Tensor) -> Tensor:
-    """Each item and channel at mean 0 and deviation 1, both of which count as constants in the gradient."""
-    image = at_least_float32(image)
-    axes = tuple(range(2, image.ndim))
-    centred = image - image.detach().mean(axes, keepdim=True)
-    return centred / centred.detach().square().mean(axes, keepdim=True).sqrt().clamp(min=1e-20)
+class LocalCorrelationLoss(ImageLoss):
+    """One minus the mean correlation of two images within a sliding window: 0 at best, 1 if unrelated, 2 if inverted.
 
-
-class LocalCorrelationLoss(nn.Module):
-    """One minus the mean correlation of two images within a sliding window: near 0 if they match, up to 2.
-
-    MONAI's loss of this kind holds only in float32 and for intensities in [0, 1]. This one standardises its inputs
-    and ignores autocast, so any units and precision give the same value.
+    MONAI's loss of this kind holds only in float32 and for intensities in [0, 1]. This one standardises its inputs,
+    so any units and precision give the same value.
 
     Args:
         window: odd side of the window, in voxels.
-        variance_floor: added to each local variance, as a share of the whole image's. Windows much flatter than
-            this, which hold only noise, count as uncorrelated and exert no pull.
+        variance_floor: added to each local variance, as a share of the whole image's. It weakens the pull of
+            windows that hold only noise.
     """
 
     def __init__(self, window: int = 5, variance_floor: float = 1e-3) -> None:
@@ -35,13 +27,19 @@ class LocalCorrelationLoss(nn.Module):
             raise ValueError(f"window must be odd and at least 3, got {window}")
         self.window, self.variance_floor = window, variance_floor
 
-    def forward(self, warped: Tensor, fixed: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Two ``(B, C, *spatial)`` images, and optional ``(B, 1, *spatial)`` weights, to a scalar."""
-        if warped.shape != fixed.shape:
-            raise ValueError(f"the images differ in shape: {tuple(warped.shape)} and {tuple(fixed.shape)}")
-        a, b = standardise(warped), standardise(fixed)
-        mean_a, mean_b = local_mean(a, self.window), local_mean(b, self.window)
-        covariance = local_mean(a * b, self.window) - mean_a * mean_b
-        variance_a = local_mean(a * a, self.window) - mean_a * mean_a + self.variance_floor
-        variance_b = local_mean(b * b, self.window) - mean_b * mean_b + self.variance_floor
-        return 1 - weighted_mean(covariance * (variance_a * variance_b).rsqrt(), mask)
+    def _statistics(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        image = standardise(image)
+        mean = local_mean(image, self.window)
+        return image, mean, torch.addcmul(local_mean(image.square(), self.window), mean, mean, value=-1).add_(self.variance_floor)
+
+    def against(self, fixed: Tensor) -> Comparison:
+        """See :class:`ImageLoss`."""
+        fixed, fixed_mean, fixed_variance = self._statistics(fixed)
+
+        def compare(warped: Tensor, mask: Tensor | None) -> Tensor:
+            warped, mean, variance = self._statistics(warped)
+            # With the floor in the covariance too, an image matches itself best, even where it is flat.
+            covariance = torch.addcmul(local_mean(warped * fixed, self.window), mean, fixed_mean, value=-1).add_(self.variance_floor)
+            return 1 - weighted_mean(covariance * (variance * fixed_variance).rsqrt(), mask)
+
+        return compare

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from monai_surfreg.geometry import resize_image, warp_image
+from monai_surfreg.losses.image_loss import ImageLoss
 from monai_surfreg.losses.overlap import WarpedDiceLoss
 from monai_surfreg.losses.regularity import FoldingLoss, GradientLoss
 from monai_surfreg.losses.similarity import similarity_loss
@@ -19,7 +20,7 @@ class RegistrationLoss(nn.Module):
     The SymTrans paper's loss is ``RegistrationLoss("mse", smoothness=0.02, folding=0, scales=1)``.
 
     Args:
-        similarity: a name in ``SIMILARITIES``, or a module called as ``loss(warped, fixed, mask)``.
+        similarity: a name in ``SIMILARITIES``, or such a loss with other settings.
         smoothness: weight of :class:`GradientLoss`.
         folding: weight of :class:`FoldingLoss`.
         label_weight: weight of :class:`WarpedDiceLoss`.
@@ -28,7 +29,7 @@ class RegistrationLoss(nn.Module):
 
     def __init__(
         self,
-        similarity: str | nn.Module = "lncc",
+        similarity: str | ImageLoss = "lncc",
         smoothness: float = 0.5,
         folding: float = 1.0,
         label_weight: float = 0.0,

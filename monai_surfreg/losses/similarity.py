@@ -4,27 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from torch import Tensor, nn
+from torch import Tensor
 
+from monai_surfreg.errors import InputError
+from monai_surfreg.geometry.sampling import at_least_float32
 from monai_surfreg.losses.correlation import LocalCorrelationLoss
-from monai_surfreg.losses.weighting import weighted_mean
+from monai_surfreg.losses.image_loss import Comparison, ImageLoss, weighted_mean
+from monai_surfreg.losses.information import JointHistogramLoss
+from monai_surfreg.losses.mind import MindLoss
 
 
-class SquaredErrorLoss(nn.Module):
-    """The mean squared difference of two images, under an optional mask."""
+class SquaredErrorLoss(ImageLoss):
+    """The mean squared difference of two images."""
 
-    def forward(self, warped: Tensor, fixed: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Two ``(B, C, *spatial)`` images, and optional ``(B, 1, *spatial)`` weights, to a scalar."""
-        return weighted_mean((warped - fixed).square(), mask)
-
-
-SIMILARITIES: dict[str, Callable[[], nn.Module]] = {"lncc": LocalCorrelationLoss, "mse": SquaredErrorLoss}
+    def against(self, fixed: Tensor) -> Comparison:
+        """See :class:`ImageLoss`."""
+        return lambda warped, mask: weighted_mean((at_least_float32(warped) - fixed).square(), mask)
 
 
-def similarity_loss(similarity: str | nn.Module) -> nn.Module:
-    """The loss of that name. A module that is called as ``loss(warped, fixed, mask)`` is passed through."""
+SIMILARITIES: dict[str, Callable[[], ImageLoss]] = {
+    "lncc": LocalCorrelationLoss,
+    "mse": SquaredErrorLoss,
+    "mi": JointHistogramLoss,
+    "mind": MindLoss,
+}
+
+
+def similarity_loss(similarity: str | ImageLoss) -> ImageLoss:
+    """The loss of that name. A loss is passed through."""
     if not isinstance(similarity, str):
         return similarity
     if similarity not in SIMILARITIES:
-        raise ValueError(f"similarity must be one of {', '.join(SIMILARITIES)}, got {similarity!r}")
+        raise InputError(f"similarity must be one of {', '.join(SIMILARITIES)}, got {similarity!r}")
     return SIMILARITIES[similarity]()

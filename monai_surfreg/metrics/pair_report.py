@@ -37,7 +37,7 @@ def score_pair(pair: Mapping[str, Any], detailed: bool = False) -> dict[str, flo
     return row
 
 
-def summarise_pairs(rows: Sequence[Mapping[str, Any]], output_dir: Path) -> dict[str, Any]:
+def summarise_pairs(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """The mean of each column over the pairs, with those of single labels apart."""
     names = dict.fromkeys(name for row in rows for name in row if name != "id")
     means = {name: float(np.mean([float(row[name]) for row in rows if name in row])) for name in names}

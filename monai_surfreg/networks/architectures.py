@@ -6,11 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from monai_surfreg.networks.described import DescribedNetwork
+from monai_surfreg.networks.masked_patches import MaskedPatchPredictor
+from monai_surfreg.networks.pyramid import PyramidSymTrans
+from monai_surfreg.networks.sit import SiT
 from monai_surfreg.networks.symtrans import SymTrans
 from monai_surfreg.networks.voxelmorph import VoxelMorphBaseline
 
-REGISTRATION_ARCHITECTURES: dict[str, Callable[..., DescribedNetwork]] = {"symtrans": SymTrans, "voxelmorph": VoxelMorphBaseline}
-ARCHITECTURES = {**REGISTRATION_ARCHITECTURES}
+REGISTRATION_ARCHITECTURES: dict[str, Callable[..., DescribedNetwork]] = {"symtrans": SymTrans, "pyramid": PyramidSymTrans, "voxelmorph": VoxelMorphBaseline}
+ARCHITECTURES = {**REGISTRATION_ARCHITECTURES, "sit": SiT, "masked_patches": MaskedPatchPredictor}
 
 
 def architecture_of(network: DescribedNetwork) -> str:

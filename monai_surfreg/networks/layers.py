@@ -66,3 +66,14 @@ class FieldOutput(nn.Module):
         """``(B, N, *spatial)`` to the same shape."""
         field = gaussian_smooth(at_least_float32(output.contiguous()), self.smoothing) * self.gain
         return integrate_velocity(field) if self.diffeomorphic else field
+
+
+def pad_to_multiple(image: Tensor, multiple: int) -> Tensor:
+    """Repeat the far edges of a ``(B, C, *spatial)`` image until each size is a multiple."""
+    padding = [amount for size in reversed(image.shape[2:]) for amount in (0, -size % multiple)]
+    return F.pad(image, padding, mode="replicate") if any(padding) else image
+
+
+def crop_like(image: Tensor, like: Tensor) -> Tensor:
+    """Cut the far edges off, down to the spatial size of ``like``."""
+    return image if image.shape[2:] == like.shape[2:] else image[(..., *map(slice, like.shape[2:]))]

@@ -10,14 +10,12 @@ from torch import Tensor, nn
 
 from monai_surfreg.networks.cemsa import NORM_EPS, CEMSABlock, image_to_tokens, tokens_to_image
 from monai_surfreg.networks.described import DescribedNetwork
-from monai_surfreg.networks.layers import ChannelsLastInstanceNorm, FieldOutput, channels_last, check_pair, conv3, zeroed
+from monai_surfreg.networks.layers import ChannelsLastInstanceNorm, FieldOutput, channels_last, check_pair, conv3, crop_like, zeroed
 
 
 def _join(skip: Tensor, upsampled: Tensor) -> Tensor:
     """Concatenate, the encoder's channels first. Halving rounds up, so an odd size comes back one too large."""
-    if upsampled.shape[2:] != skip.shape[2:]:
-        upsampled = channels_last(upsampled[(..., *map(slice, skip.shape[2:]))])
-    return torch.cat([skip, upsampled], 1)
+    return torch.cat([skip, channels_last(crop_like(upsampled, skip))], 1)
 
 
 class TransformerLevel(nn.Module):

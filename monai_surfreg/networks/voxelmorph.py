@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import torch.nn.functional as F
 from monai.networks.nets import VoxelMorphUNet
 from torch import Tensor
 
 from monai_surfreg.networks.described import DescribedNetwork
-from monai_surfreg.networks.layers import FieldOutput, channels_last, check_pair, zeroed
+from monai_surfreg.networks.layers import FieldOutput, channels_last, check_pair, crop_like, pad_to_multiple, zeroed
 
 _SIZE_MULTIPLE = 16
 
@@ -28,7 +27,4 @@ class VoxelMorphBaseline(DescribedNetwork):
     def forward(self, pair: Tensor) -> Tensor:
         """Moving and fixed images ``(B, 2, *spatial)`` to a displacement field ``(B, spatial_dims, *spatial)``."""
         check_pair(pair, self.spatial_dims)
-        sizes = pair.shape[2:]
-        padding = [amount for size in reversed(sizes) for amount in (0, -size % _SIZE_MULTIPLE)]
-        output = self.unet(channels_last(F.pad(pair, padding, mode="replicate")))
-        return self.output(output[(..., *map(slice, sizes))])
+        return self.output(crop_like(self.unet(channels_last(pad_to_multiple(pair, _SIZE_MULTIPLE))), pair))

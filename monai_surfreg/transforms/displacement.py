@@ -26,6 +26,7 @@ from monai_surfreg.geometry.grids import transform_vectors
 from monai_surfreg.geometry.mapping import lift_field
 from monai_surfreg.geometry.sampling import MODES, at_least_float32, sample_image
 from monai_surfreg.transforms.dictionary import NamedOutputTransform
+from monai_surfreg.transforms.saving import FileSaver, SaveKeysTransform
 
 
 class ApplyDisplacement(Transform):
@@ -94,48 +95,22 @@ class ApplyDisplacementd(NamedOutputTransform):
         return {**data, **{name: self.transforms[key](data[key], data[self.field_key]) for key, name in self.keys_and_names(dict(data))}}
 
 
-class SaveDisplacement(Transform):
-    """Saves a field as ITK and ANTs read it. ``SaveImage`` writes a file that ANTs silently ignores.
+class SaveDisplacement(FileSaver):
+    """Saves a field as ITK and ANTs read it. ``SaveImage`` writes a file that ANTs silently ignores."""
 
-    Args:
-        output_dir: the folder that file names are relative to.
-        overwrite: replace an existing file instead of refusing.
-    """
-
-    def __init__(self, output_dir: str | Path = ".", overwrite: bool = False) -> None:
-        self.output_dir, self.overwrite = Path(output_dir), overwrite
-
-    def __call__(self, field: NdarrayOrTensor, filename: str | Path = "warp.nii.gz") -> NdarrayOrTensor:
+    def __call__(self, data: NdarrayOrTensor, filename: str | Path | None = None) -> NdarrayOrTensor:
         """Write a ``MetaTensor`` field that has the fixed image's affine, and pass it on."""
-        if not isinstance(field, MetaTensor):
+        if not isinstance(data, MetaTensor):
             raise InputError("a field on disk needs the fixed image's geometry; pass MetaTensor(field, affine=fixed.affine)")
-        path = self.output_dir / filename
-        if path.exists() and not self.overwrite:
-            raise InputError(f"{path} exists; choose another name, or set overwrite=True")
-        write_displacement(path, field)
-        return field
+        write_displacement(self.claim(filename or "warp.nii.gz"), data)
+        return data
+
+    def suffix(self, data: Any) -> str:
+        """Compressed NIfTI."""
+        return ".nii.gz"
 
 
-class SaveDisplacementd(MapTransform):
-    """Dictionary form of :class:`SaveDisplacement`: writes ``<output_dir>/<id>/<key>.nii.gz``.
+class SaveDisplacementd(SaveKeysTransform):
+    """Dictionary form of :class:`SaveDisplacement`: writes ``<output_dir>/<id>/<key>.nii.gz``."""
 
-    Args:
-        id_key: where the case's id is. Without one, files go straight into ``output_dir``.
-    """
-
-    def __init__(
-        self,
-        keys: KeysCollection,
-        output_dir: str | Path = ".",
-        id_key: str = "id",
-        overwrite: bool = False,
-        allow_missing_keys: bool = False,
-    ) -> None:
-        super().__init__(keys, allow_missing_keys)
-        self.id_key, self.transform = id_key, SaveDisplacement(output_dir, overwrite)
-
-    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        """Save each key's field."""
-        for key in self.key_iterator(data):
-            self.transform(data[key], Path(id_to_filename(str(data.get(self.id_key, ""))), f"{key}.nii.gz"))
-        return dict(data)
+    saver_class = SaveDisplacement

@@ -1,0 +1,66 @@
+"""Triangle meshes on the unit sphere, and finding the triangle under a point."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial import KDTree
+
+_ROUNDNESS = 0.05
+_CANDIDATES = (2, 8, 64, 512)
+_TOLERANCE = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class Sphere:
+    """``(V, 3)`` unit vectors and ``(F, 3)`` vertex indices."""
+
+    vertices: np.ndarray
+    faces: np.ndarray
+
+    @classmethod
+    def from_mesh(cls, vertices: np.ndarray, faces: np.ndarray) -> Sphere:
+        """From a spherical mesh of any radius and centre. Any other shape is a ``ValueError``."""
+        vertices = np.asarray(vertices, dtype=np.float64)
+        # A least-squares centre, since the mean of the vertices follows their density.
+        design = np.column_stack([2 * vertices, np.ones(len(vertices))])
+        centred = vertices - np.linalg.lstsq(design, np.square(vertices).sum(1), rcond=None)[0][:3]
+        radii = np.linalg.norm(centred, axis=1, keepdims=True)
+        if not np.ptp(radii) <= _ROUNDNESS * radii.mean():
+            raise ValueError(f"its vertices lie {radii.min():.3g} to {radii.max():.3g} from their centre")
+        return cls(centred / radii, np.asarray(faces, dtype=np.int64))
+
+    @cached_property
+    def weight_matrices(self) -> np.ndarray:
+        """``(F, 3, 3)``: each takes a direction to a multiple of its barycentric weights in that face."""
+        corners = self.vertices[self.faces]
+        normals = np.cross(np.roll(corners, -1, 1), np.roll(corners, -2, 1))
+        return normals * np.sign(np.einsum("fi,fi->f", normals[:, 0], corners[:, 0]))[:, None, None]
+
+    @cached_property
+    def _face_tree(self) -> KDTree:
+        return KDTree(self.vertices[self.faces].mean(1), balanced_tree=False)
+
+    def locate(self, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For ``(N, 3)`` unit vectors, the face that each passes through and its ``(N, 3)`` barycentric weights.
+
+        The search widens for the few directions that miss the nearest faces, as they do on an irregular mesh.
+        """
+        faces, weights = np.zeros(len(directions), np.int64), np.zeros((len(directions), 3))
+        missed = np.arange(len(directions))
+        for count in _CANDIDATES:
+            if len(missed) * count > 64 * len(directions) + 2**20:
+                raise ValueError("the sphere has holes, or badly tangled triangles")
+            candidates = self._face_tree.query(directions[missed], min(count, len(self.faces)))[1]
+            trial = np.einsum("nkij,nj->nki", self.weight_matrices[candidates], directions[missed])
+            total = trial.sum(-1, keepdims=True)
+            trial = np.divide(trial, total, out=np.full_like(trial, -1), where=total > 0)
+            best = np.arange(len(missed)), trial.min(-1).argmax(1)
+            faces[missed], weights[missed] = candidates[best], trial[best]
+            missed = missed[weights[missed].min(1) < -_TOLERANCE]
+            if not len(missed):
+                break
+        weights = weights.clip(min=1e-12)
+        return faces, weights / weights.sum(1, keepdims=True)

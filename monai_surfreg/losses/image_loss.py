@@ -1,0 +1,44 @@
+"""What the losses between two images share."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from monai_surfreg.geometry.sampling import at_least_float32
+
+Comparison = Callable[[Tensor, Tensor | None], Tensor]
+
+
+def weighted_mean(values: Tensor, weights: Tensor | None) -> Tensor:
+    """The mean of ``(B, C, ...)`` values under optional ``(B, 1, ...)`` weights; zero if they are all zero."""
+    if weights is None:
+        return values.mean()
+    weights = weights.to(values.dtype)
+    return (values * weights).mean() / weights.mean().clamp(min=1e-12)
+
+
+def standardise(image: Tensor) -> Tensor:
+    """Each item and channel at mean 0 and deviation 1, both of which count as constants in the gradient."""
+    image = at_least_float32(image)
+    axes = tuple(range(2, image.ndim))
+    centred = image - image.detach().mean(axes, keepdim=True)
+    return centred * centred.detach().square().mean(axes, keepdim=True).clamp(min=1e-30).rsqrt()
+
+
+class ImageLoss(nn.Module):
+    """The dissimilarity of a warped image and a fixed one. It ignores autocast."""
+
+    @abstractmethod
+    def against(self, fixed: Tensor) -> Comparison:
+        """The loss as a function of the warped image and the mask, with all work on ``fixed`` done once."""
+
+    def forward(self, warped: Tensor, fixed: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Two ``(B, C, *spatial)`` images, and optional ``(B, 1, *spatial)`` weights, to a scalar."""
+        if warped.shape != fixed.shape:
+            raise ValueError(f"the images differ in shape: {tuple(warped.shape)} and {tuple(fixed.shape)}")
+        with torch.autocast(fixed.device.type, enabled=False):
+            return self.against(fixed)(warped, mask)

@@ -1,0 +1,16 @@
+"""The loss of masked patch prediction."""
+
+from __future__ import annotations
+
+from torch import Tensor, nn
+
+from monai_surfreg.losses.image_loss import weighted_mean
+
+
+class MaskedPatchLoss(nn.Module):
+    """The mean squared error of a reconstruction, over the chosen patches only."""
+
+    def forward(self, output: tuple[Tensor, Tensor], patches: Tensor) -> Tensor:
+        """What ``MaskedPatchPredictor`` returns, and its ``(B, C, patches, vertices)`` input, to a scalar."""
+        reconstruction, chosen = output
+        return weighted_mean((reconstruction.float() - patches).square().mean((1, 3)), chosen)

@@ -1,0 +1,39 @@
+"""The modality-independent neighbourhood descriptor (Heinrich et al., 2012)."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from monai_surfreg.geometry.separable import local_mean
+from monai_surfreg.losses.image_loss import Comparison, ImageLoss, standardise, weighted_mean
+
+_VARIANCE_FLOOR = 1e-3
+
+
+class MindLoss(ImageLoss):
+    """The mean squared difference of two images' MIND descriptors, which see structure and ignore contrast.
+
+    A descriptor says how much the patch around a voxel resembles those around its neighbours along each axis.
+
+    Args:
+        window: odd side of a patch, in voxels.
+    """
+
+    def __init__(self, window: int = 3) -> None:
+        super().__init__()
+        self.window = window
+
+    def describe(self, image: Tensor) -> Tensor:
+        """``(B, C, *spatial)`` to ``(B, 2 N C, *spatial)`` in (0, 1]."""
+        image, differences = standardise(image), []
+        for axis in range(2, image.ndim):
+            step, edge = image.diff(dim=axis).square(), torch.zeros_like(image.narrow(axis, 0, 1))
+            differences += [torch.cat([step, edge], axis), torch.cat([edge, step], axis)]
+        distances = local_mean(torch.cat(differences, 1), self.window)
+        return (distances * (-1 / (distances.mean(1, keepdim=True) + _VARIANCE_FLOOR))).exp()
+
+    def against(self, fixed: Tensor) -> Comparison:
+        """See :class:`ImageLoss`."""
+        target = self.describe(fixed)
+        return lambda warped, mask: weighted_mean((self.describe(warped) - target).square().mean(1, keepdim=True), mask)

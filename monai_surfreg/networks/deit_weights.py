@@ -1,0 +1,33 @@
+"""ImageNet weights for SiT, from DeiT as timm publishes it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from huggingface_hub import hf_hub_download
+from torch import Tensor
+
+from monai_surfreg.errors import InputError
+
+_RENAMED = {".attn.qkv.": ".qkv.", ".attn.proj.": ".project.", ".fc1.": ".linear1.", ".fc2.": ".linear2."}
+
+
+def download_deit(size: str) -> str:
+    """The path of that size's weights in the Hugging Face cache."""
+    repository = f"timm/deit_{size}_patch16_224.fb_in1k"
+    try:
+        return hf_hub_download(repository, "model.safetensors")
+    except Exception as error:  # its HTTP client's exceptions have no base in common with its own
+        raise InputError(f"cannot download {repository}; fetch its model.safetensors by hand and give that file") from error
+
+
+def convert_deit_weights(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The blocks and the final norm under the names that ``SiT`` uses. The rest is particular to photographs."""
+    converted = {}
+    for name, tensor in state.items():
+        if re.match(r"blocks\.\d+\.(norm|attn|mlp)|norm\.", str(name)):
+            for old, new in _RENAMED.items():
+                name = name.replace(old, new)
+            converted[re.sub(r"^norm\.", "head.0.", name)] = tensor
+    return converted

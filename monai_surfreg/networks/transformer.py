@@ -1,0 +1,47 @@
+"""The transformer block of SiT, which is DeiT's.
+
+MONAI's ``TransformerBlock`` is not used: it carries unused cross-attention parameters, which break distributed
+training, and it cannot compute the regression token alone.
+"""
+
+from __future__ import annotations
+
+import torch.nn.functional as F
+from monai.networks.blocks import MLPBlock
+from torch import Tensor, nn
+
+from monai_surfreg.networks.cemsa import NORM_EPS
+
+
+class EncoderBlock(nn.Module):
+    """Pre-norm self-attention, then a pre-norm MLP four times as wide."""
+
+    def __init__(self, width: int, num_heads: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.num_heads = num_heads
+        self.norm1 = nn.LayerNorm(width, NORM_EPS)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.project = nn.Linear(width, width)
+        self.norm2 = nn.LayerNorm(width, NORM_EPS)
+        self.mlp = MLPBlock(width, 4 * width, dropout)
+
+    def forward(self, tokens: Tensor, first_only: bool = False) -> Tensor:
+        """``(B, N, width)`` to the same shape, or with ``first_only`` to the first token's ``(B, 1, width)``."""
+        queries, keys, values = self._heads(tokens)
+        if first_only:
+            tokens, queries = tokens[:, :1], queries[:, :, :1]
+        # On a CPU, plain products beat the fused kernel at these lengths.
+        attended = _attention(queries, keys) @ values if tokens.is_cpu and tokens.shape[1] < 1000 else F.scaled_dot_product_attention(queries, keys, values)
+        tokens = tokens + self.project(attended.transpose(1, 2).flatten(2))
+        return tokens + self.mlp(self.norm2(tokens))
+
+    def attention_weights(self, tokens: Tensor) -> Tensor:
+        """``(B, heads, N, N)``: how much each token, by row, attends to each other."""
+        return _attention(*self._heads(tokens)[:2])
+
+    def _heads(self, tokens: Tensor) -> tuple[Tensor, ...]:
+        return tuple(part.transpose(1, 2) for part in self.qkv(self.norm1(tokens)).unflatten(-1, (3, self.num_heads, -1)).unbind(2))
+
+
+def _attention(queries: Tensor, keys: Tensor) -> Tensor:
+    return ((queries * queries.shape[-1] ** -0.5) @ keys.mT).softmax(-1)

@@ -1,0 +1,60 @@
+"""Starting a SiT from weights that were trained before."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+
+from safetensors.torch import load_file
+from torch import Tensor
+
+from monai_surfreg.checkpoint import TrainedModel, is_model_state, load_model, read_state
+from monai_surfreg.errors import InputError, reading
+from monai_surfreg.networks import MaskedPatchPredictor, SiT
+from monai_surfreg.networks.deit_weights import convert_deit_weights, download_deit
+
+logger = logging.getLogger(__name__)
+
+IMAGENET = "imagenet"
+
+
+def pretrained_model(source: str | Path | None) -> TrainedModel | None:
+    """The model in ``source``, if that is one of our own model files."""
+    if source is None or source == IMAGENET or str(source).endswith(".safetensors") or not is_model_state(read_state(source)):
+        return None
+    model = load_model(source)
+    if not isinstance(model.network, SiT | MaskedPatchPredictor):
+        raise InputError(f"{source} is not a SiT; give a model file from the sit bundle")
+    return model
+
+
+def _read_weights(source: str | Path, size: str) -> dict[str, Tensor]:
+    if (model := pretrained_model(source)) is not None:
+        encoder = model.network.encoder if isinstance(model.network, MaskedPatchPredictor) else model.network
+        return {name: value for name, value in encoder.state_dict().items() if not name.startswith(("head.", "confound_embedding."))}
+    path = download_deit(size) if source == IMAGENET else source
+    with reading(path, "file of DeiT weights"):
+        state = load_file(path) if str(path).endswith(".safetensors") else read_state(path)
+        return convert_deit_weights(state.get("model", state))
+
+
+def load_pretrained(network: SiT, source: str | Path) -> list[str]:
+    """Copy an encoder's weights into ``network``, log what was loaded, and return those tensors' names.
+
+    Weights that do not all fit are an error, so a network is never left untrained without a word.
+
+    Args:
+        source: ``"imagenet"``, a file of DeiT weights, or a model file from the sit bundle.
+    """
+    weights, own = _read_weights(source, network.arguments["size"]), network.state_dict()
+    if not weights:
+        raise InputError(f"{source} holds no weights of a SiT or a DeiT, so nothing was loaded")
+    for name in [*weights, *(name for name in own if name.startswith("blocks."))]:
+        theirs, ours = (tuple(state[name].shape) if name in state else "absent" for state in (weights, own))
+        if theirs != ours:
+            raise InputError(f"{source} does not fit: {name} is {theirs} there and {ours} here; match its --size and --patch_level")
+    fresh = network.load_state_dict(weights, strict=False).missing_keys
+    count, total = (sum(tensor.numel() for tensor in state.values()) for state in (weights, own))
+    parts = ", ".join(dict.fromkeys(name.split(".")[0] for name in fresh))
+    logger.info("Loaded %d tensors from %s: %.1f%% of the weights. New: %s.", len(weights), source, 100 * count / total, parts)
+    return list(weights)

@@ -1,0 +1,57 @@
+"""Cutting a map on an icosphere into triangular patches, and putting it together again."""
+
+from __future__ import annotations
+
+from monai.config import KeysCollection, NdarrayOrTensor
+from monai.transforms import Transform
+from monai.utils import convert_to_tensor
+from torch import Tensor
+
+from monai_surfreg.errors import InputError
+from monai_surfreg.geometry.patches import extract_patches, merge_patches, mesh_level_of
+from monai_surfreg.transforms.surface_base import EachKeyTransform, surface_meta, with_meta
+
+
+class ExtractIcospherePatches(Transform):
+    """``(..., C, V)`` values on one of our icospheres to ``(..., C, patches, vertices per patch)``.
+
+    Args:
+        patch_level: on ico6, levels 1 to 5 give 80 x 561, 320 x 153, 1280 x 45, 5120 x 15 and 20480 x 6.
+        fill: what absent vertices become, since a network cannot take NaN. None keeps them.
+    """
+
+    def __init__(self, patch_level: int = 2, fill: float | None = 0.0) -> None:
+        self.patch_level, self.fill = patch_level, fill
+
+    def __call__(self, data: NdarrayOrTensor) -> Tensor:
+        """The patches."""
+        values = convert_to_tensor(data)
+        # fsaverage6 has as many vertices as ico6, in quite another order.
+        if not (sphere := surface_meta(data, "sphere", "ico")).startswith("ico") or not (sphere[3:] or "0").isdigit():
+            raise InputError(f"these values lie on {sphere}; put ResampleSphere before ExtractIcospherePatches")
+        if self.fill is not None and values.is_floating_point():
+            values = values.nan_to_num(self.fill)
+        return with_meta(extract_patches(values, self.patch_level), data)
+
+
+class ExtractIcospherePatchesd(EachKeyTransform):
+    """Dictionary form of :class:`ExtractIcospherePatches`."""
+
+    def __init__(self, keys: KeysCollection, patch_level: int = 2, fill: float | None = 0.0, allow_missing_keys: bool = False) -> None:
+        super().__init__(keys, ExtractIcospherePatches(patch_level, fill), allow_missing_keys)
+
+
+class MergeIcospherePatches(Transform):
+    """Undoes :class:`ExtractIcospherePatches`. A vertex on the border of several patches gets their mean."""
+
+    def __call__(self, data: NdarrayOrTensor) -> Tensor:
+        """``(..., C, patches, vertices per patch)`` to ``(..., C, V)``."""
+        merged = merge_patches(convert_to_tensor(data))
+        return with_meta(merged, data, sphere=f"ico{mesh_level_of(merged.shape[-1])}")
+
+
+class MergeIcospherePatchesd(EachKeyTransform):
+    """Dictionary form of :class:`MergeIcospherePatches`."""
+
+    def __init__(self, keys: KeysCollection, allow_missing_keys: bool = False) -> None:
+        super().__init__(keys, MergeIcospherePatches(), allow_missing_keys)

@@ -1,0 +1,130 @@
+"""Resampling, mirroring and aligning maps on a sphere.
+
+Each takes ``(C, V)`` values or a batch of them. NaN vertices never leak into the others, and integer or boolean
+maps are treated as labels. ``sphere`` is needed only for values without metadata.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from monai.config import KeysCollection, NdarrayOrTensor
+from monai.data import MetaTensor
+from monai.transforms import MapTransform, Transform
+from monai.utils import convert_to_tensor
+from torch import Tensor
+
+from monai_surfreg.data.meshes import get_sphere
+from monai_surfreg.data.surfaces import parse_hemisphere
+from monai_surfreg.geometry.barycentric import MIRROR, resample_sphere
+from monai_surfreg.geometry.sphere_alignment import fit_rotation
+from monai_surfreg.transforms.surface_base import EachKeyTransform, surface_meta, with_meta
+
+
+class ResampleSphere(Transform):
+    """Barycentric resampling onto ``target``: one of our icospheres, or the path of any sphere."""
+
+    def __init__(self, target: str | Path = "ico6", sphere: str | Path | None = None) -> None:
+        self.target, self.sphere = str(target), sphere
+
+    def __call__(self, data: NdarrayOrTensor) -> Tensor:
+        """The values on the target's vertices."""
+        source = get_sphere(surface_meta(data, "sphere", self.sphere))
+        return with_meta(resample_sphere(convert_to_tensor(data), source, get_sphere(self.target)), data, sphere=self.target)
+
+
+class ResampleSphered(EachKeyTransform):
+    """Dictionary form of :class:`ResampleSphere`."""
+
+    def __init__(
+        self, keys: KeysCollection, target: str | Path = "ico6", sphere: str | Path | None = None, allow_missing_keys: bool = False
+    ) -> None:
+        super().__init__(keys, ResampleSphere(target, sphere), allow_missing_keys)
+
+
+class MirrorHemisphere(Transform):
+    """Flips x, so that a hemisphere looks like the one named by ``to``. One that already is that one passes through.
+
+    On our icospheres this only permutes the vertices. On fsaverage, :class:`AlignSphere` must follow.
+    """
+
+    def __init__(self, to: str = "left", sphere: str | Path | None = None, hemisphere: str | None = None) -> None:
+        self.to, self.sphere, self.hemisphere = parse_hemisphere(to), sphere, hemisphere
+
+    def __call__(self, data: NdarrayOrTensor) -> Tensor:
+        """The values on the same sphere, with ``hemisphere`` set to ``to``."""
+        values = convert_to_tensor(data)
+        sides = data.meta.get("hemisphere") if isinstance(data, MetaTensor) and data.is_batch else None
+        flipped = [parse_hemisphere(side) != self.to for side in sides or [surface_meta(data, "hemisphere", self.hemisphere)]]
+        if any(flipped):
+            sphere = get_sphere(surface_meta(data, "sphere", self.sphere))
+            chosen = torch.tensor(flipped, device=values.device).view(-1, *[1] * (values.ndim - 1))
+            values = torch.where(chosen, resample_sphere(values, sphere, sphere, MIRROR), values)
+        return with_meta(values, data, hemisphere=self.to)
+
+
+class MirrorHemisphered(EachKeyTransform):
+    """Dictionary form of :class:`MirrorHemisphere`."""
+
+    def __init__(
+        self,
+        keys: KeysCollection,
+        to: str = "left",
+        sphere: str | Path | None = None,
+        hemisphere: str | None = None,
+        allow_missing_keys: bool = False,
+    ) -> None:
+        super().__init__(keys, MirrorHemisphere(to, sphere, hemisphere), allow_missing_keys)
+
+
+class AlignSphere(Transform):
+    """Rotates a map so that it correlates best with ``reference``, and resamples it onto the reference's sphere.
+
+    Args:
+        reference: ``(C, V)`` values with the same channels.
+        max_angle_deg: how far the search reaches.
+    """
+
+    def __init__(self, reference: NdarrayOrTensor, max_angle_deg: float = 45.0, sphere: str | Path | None = None) -> None:
+        self.reference, self.reference_sphere = convert_to_tensor(reference), surface_meta(reference, "sphere", sphere)
+        self.max_angle_deg, self.sphere = max_angle_deg, sphere
+
+    def fit(self, data: NdarrayOrTensor) -> np.ndarray:
+        """The ``(3, 3)`` rotation of a map, or ``(B, 3, 3)`` for a batch."""
+        values, source = convert_to_tensor(data), get_sphere(surface_meta(data, "sphere", self.sphere))
+        target = get_sphere(self.reference_sphere)
+        rotations = [fit_rotation(one, source, self.reference, target, self.max_angle_deg)[0] for one in values.reshape(-1, *values.shape[-2:])]
+        return np.reshape(rotations, (*values.shape[:-2], 3, 3))
+
+    def __call__(self, data: NdarrayOrTensor, rotation: np.ndarray | None = None) -> Tensor:
+        """The aligned values. A ``rotation`` from :meth:`fit` is applied without a search."""
+        values, source = convert_to_tensor(data), get_sphere(surface_meta(data, "sphere", self.sphere))
+        rotations = np.broadcast_to(self.fit(data) if rotation is None else rotation, (*values.shape[:-2], 3, 3))
+        cases = zip(values.reshape(-1, *values.shape[-2:]), rotations.reshape(-1, 3, 3), strict=True)
+        aligned = torch.stack([resample_sphere(one, source, get_sphere(self.reference_sphere), turn) for one, turn in cases])
+        return with_meta(aligned.view(*values.shape[:-1], -1), data, sphere=self.reference_sphere)
+
+
+class AlignSphered(MapTransform):
+    """Dictionary form of :class:`AlignSphere`. The rotation is fitted on the first key, and applied to all."""
+
+    def __init__(
+        self,
+        keys: KeysCollection,
+        reference: NdarrayOrTensor,
+        max_angle_deg: float = 45.0,
+        sphere: str | Path | None = None,
+        allow_missing_keys: bool = False,
+    ) -> None:
+        super().__init__(keys, allow_missing_keys)
+        self.transform = AlignSphere(reference, max_angle_deg, sphere)
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        """Align each key's map."""
+        keys = list(self.key_iterator(data))
+        rotation = self.transform.fit(data[keys[0]]) if keys else None
+        return {**data, **{key: self.transform(data[key], rotation) for key in keys}}

@@ -1,0 +1,50 @@
+"""Maps on a hemisphere, drawn through nilearn."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from monai_surfreg.data.meshes import get_sphere, read_mesh
+from monai_surfreg.errors import InputError
+from monai_surfreg.files import atomic_path
+from monai_surfreg.geometry.barycentric import resample_sphere
+from monai_surfreg.geometry.icosphere import icosphere
+
+_DRAWN_LEVEL = 4  # matplotlib sorts triangles one by one, so a full mesh would take many seconds
+_VIEWS = ("lateral", "medial")
+
+
+def plot_surface_maps(
+    values: Tensor, names: Sequence[str], sphere: str | Path, hemisphere: str, path: str | Path, surface: str | Path | None = None
+) -> None:
+    """Draw each of ``(C, V)`` maps from the side and from the middle, on one colour scale.
+
+    Args:
+        surface: an anatomical or inflated mesh of the same vertices to draw on. By default the sphere.
+    """
+    from nilearn.plotting import plot_surf  # noqa: PLC0415 - slow to import
+
+    source, drawn = get_sphere(sphere), icosphere(_DRAWN_LEVEL)
+    coordinates = source.vertices if surface is None else read_mesh(surface)[0]
+    if len(coordinates) != len(source.vertices):
+        raise InputError(f"{surface} has {len(coordinates):,} vertices, but the sphere {sphere} has {len(source.vertices):,}")
+    mesh = resample_sphere(torch.from_numpy(coordinates.T), source, drawn).numpy().T, drawn.faces
+    maps = resample_sphere(values, source, drawn).numpy()
+    low, high = np.nanpercentile(maps, (1, 99.5)) + np.array([0, 1e-6])
+    figure = Figure(figsize=(2.6 * len(maps) + 0.8, 4.6))
+    figure.subplots_adjust(0, 0, 1 - 0.8 / figure.get_figwidth(), 0.94, 0, 0)
+    panels = figure.subplots(len(_VIEWS), len(maps), squeeze=False, subplot_kw={"projection": "3d"})
+    for (row, column), axes in np.ndenumerate(panels):
+        plot_surf(mesh, maps[column].clip(low, high), hemi=hemisphere, view=_VIEWS[row], cmap="inferno", vmin=low, vmax=high, colorbar=False, axes=axes, figure=figure)
+        axes.set_title(names[column] * (row == 0), parse_math=False, y=0.98)
+    figure.colorbar(ScalarMappable(Normalize(low, high), "inferno"), figure.add_axes((1 - 0.75 / figure.get_figwidth(), 0.2, 0.012, 0.6)))
+    with atomic_path(path) as partial:
+        figure.savefig(partial, dpi=90)
