@@ -28,7 +28,12 @@ RUN_KEY = "_model.run"
 _PREFIX = "_model."
 _DESCRIPTION_KEY = "_model.description"
 _FITTED_PREFIX = "_model.fitted."
-_AUTHORS_PREPROCESSING = {"spatial_size": [96, 112, 96], "spacing": None, "percentiles": [0, 100], "stages": ["network"]}
+_AUTHORS_PREPROCESSING = {
+    "spatial_size": [96, 112, 96],
+    "spacing": None,
+    "percentiles": [0, 100],
+    "stages": ["network"],
+}
 
 
 @dataclass
@@ -48,13 +53,17 @@ class TrainedModel:
             "format_version": FORMAT_VERSION,
             "architecture": architecture_of(self.network),
             "arguments": self.network.arguments,
-            "preprocessing": {name: value for name, value in self.preprocessing.items() if not isinstance(value, Tensor)},
+            "preprocessing": {
+                name: value for name, value in self.preprocessing.items() if not isinstance(value, Tensor)
+            },
         }
         return json.loads(json.dumps(description))
 
     def save(self, path: str | Path, run: Mapping[str, Any] | None = None) -> None:
         """Write the model atomically. ``run`` is the state that resuming a training needs."""
-        fitted = {_FITTED_PREFIX + name: value for name, value in self.preprocessing.items() if isinstance(value, Tensor)}
+        fitted = {
+            _FITTED_PREFIX + name: value for name, value in self.preprocessing.items() if isinstance(value, Tensor)
+        }
         state: dict[str, Any] = {name: value.cpu() for name, value in (self.network.state_dict() | fitted).items()}
         state[_DESCRIPTION_KEY] = torch.frombuffer(bytearray(json.dumps(self.describe()).encode()), dtype=torch.uint8)
         if run is not None:
@@ -99,7 +108,9 @@ def load_model(path: str | Path, diffeomorphic: bool = False) -> TrainedModel:
         with torch.device("meta"):  # a description alone must not be able to fill the memory
             network = ARCHITECTURES[description["architecture"]](**description["arguments"])
         network.load_state_dict(weights, assign=True)
-    fitted = {name.removeprefix(_FITTED_PREFIX): value for name, value in state.items() if name.startswith(_FITTED_PREFIX)}
+    fitted = {
+        name.removeprefix(_FITTED_PREFIX): value for name, value in state.items() if name.startswith(_FITTED_PREFIX)
+    }
     return TrainedModel(network.float().eval(), description["preprocessing"] | fitted)
 
 

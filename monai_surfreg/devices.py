@@ -17,7 +17,9 @@ def select_device(name: str | torch.device | None = None) -> torch.device:
         device = torch.device(name)
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError, TypeError) as error:  # a build without CUDA asserts
-        raise InputError(f"the device {name} is not available here; use cpu, or cuda on a machine with a GPU") from error
+        raise InputError(
+            f"the device {name} is not available here; use cpu, or cuda on a machine with a GPU"
+        ) from error
     return device
 
 

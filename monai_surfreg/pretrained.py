@@ -20,7 +20,12 @@ IMAGENET = "imagenet"
 
 def pretrained_model(source: str | Path | None) -> TrainedModel | None:
     """The model in ``source``, if that is one of our own model files."""
-    if source is None or source == IMAGENET or str(source).endswith(".safetensors") or not is_model_state(read_state(source)):
+    if (
+        source is None
+        or source == IMAGENET
+        or str(source).endswith(".safetensors")
+        or not is_model_state(read_state(source))
+    ):
         return None
     model = load_model(source)
     if not isinstance(model.network, SiT | MaskedPatchPredictor):
@@ -31,7 +36,11 @@ def pretrained_model(source: str | Path | None) -> TrainedModel | None:
 def _read_weights(source: str | Path, size: str) -> dict[str, Tensor]:
     if (model := pretrained_model(source)) is not None:
         encoder = model.network.encoder if isinstance(model.network, MaskedPatchPredictor) else model.network
-        return {name: value for name, value in encoder.state_dict().items() if not name.startswith(("head.", "confound_embedding."))}
+        return {
+            name: value
+            for name, value in encoder.state_dict().items()
+            if not name.startswith(("head.", "confound_embedding."))
+        }
     path = download_deit(size) if source == IMAGENET else source
     with reading(path, "file of DeiT weights"):
         state = load_file(path) if str(path).endswith(".safetensors") else read_state(path)
@@ -52,9 +61,13 @@ def load_pretrained(network: SiT, source: str | Path) -> list[str]:
     for name in [*weights, *(name for name in own if name.startswith("blocks."))]:
         theirs, ours = (tuple(state[name].shape) if name in state else "absent" for state in (weights, own))
         if theirs != ours:
-            raise InputError(f"{source} does not fit: {name} is {theirs} there and {ours} here; match its --size and --patch_level")
+            raise InputError(
+                f"{source} does not fit: {name} is {theirs} there and {ours} here; match its --size and --patch_level"
+            )
     fresh = network.load_state_dict(weights, strict=False).missing_keys
     count, total = (sum(tensor.numel() for tensor in state.values()) for state in (weights, own))
     parts = ", ".join(dict.fromkeys(name.split(".")[0] for name in fresh))
-    logger.info("Loaded %d tensors from %s: %.1f%% of the weights. New: %s.", len(weights), source, 100 * count / total, parts)
+    logger.info(
+        "Loaded %d tensors from %s: %.1f%% of the weights. New: %s.", len(weights), source, 100 * count / total, parts
+    )
     return list(weights)

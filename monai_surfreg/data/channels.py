@@ -38,7 +38,9 @@ def channel_order(found: Sequence[str], wanted: Sequence[str], source: object) -
     names = _usable(found)
     if names and all(wanted):
         if not set(wanted) <= set(names):
-            raise InputError(f"{source} has the channels {', '.join(names)}, but the model takes {', '.join(wanted)}; name them with image_<channel> columns")
+            raise InputError(
+                f"{source} has the channels {', '.join(names)}, but the model takes {', '.join(wanted)}; name them with image_<channel> columns"
+            )
         return [names.index(name) for name in wanted]
     if len(found) != len(wanted):
         raise InputError(f"{source} has {len(found)} channels, but the model takes {len(wanted)}")

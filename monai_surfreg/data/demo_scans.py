@@ -29,7 +29,9 @@ def write_demo_scans(folder: str | Path, spacing: float = 4.0) -> Path:
     for split, count in _SPLITS.items():
         for _ in range(count):
             name = f"demo{len(rows):02d}"
-            rows.append({"id": name, "image": f"images/{name}.nii.gz", "label": f"labels/{name}.nii.gz", "split": split})
+            rows.append(
+                {"id": name, "image": f"images/{name}.nii.gz", "label": f"labels/{name}.nii.gz", "split": split}
+            )
             for key, values in zip(("image", "label"), _draw_person(anatomy, grid, random), strict=True):
                 write_volume(Path(folder, rows[-1][key]), MetaTensor(values[0], affine=torch.tensor(grid.affine)))
     write_table(Path(folder, MANIFEST_NAME), rows)
@@ -40,7 +42,9 @@ def _template(grid: Grid) -> torch.Tensor:
     """Channels: T1 intensity, then the shares of background, fluid, grey matter and white matter."""
     from nilearn.datasets import struct  # noqa: PLC0415 - slow to import, and only the demo needs it
 
-    t1, grey, white = map(read_volume, (struct.MNI152_FILE_PATH, struct.GM_MNI152_FILE_PATH, struct.WM_MNI152_FILE_PATH))
+    t1, grey, white = map(
+        read_volume, (struct.MNI152_FILE_PATH, struct.GM_MNI152_FILE_PATH, struct.WM_MNI152_FILE_PATH)
+    )
     maps = torch.cat([to_batch(volume) / to_batch(volume).max() for volume in (t1, (t1 > 0).float(), grey, white)], 1)
     image, brain, grey_share, white_share = resample_to_grid(maps, grid_of(t1), grid, antialias=True).split(1, 1)
     return torch.cat([image, 1 - brain, brain - grey_share - white_share, grey_share, white_share], 1)

@@ -40,11 +40,15 @@ def write_demo_surfaces(folder: str | Path) -> Path:
         bumps = np.exp(30 * (icosphere(2).vertices @ directions.T - 1))
         thinning = 0.05 + 0.3 * np.exp(6 * (directions @ _FRONTAL_LOBE - 1))
         for index, (age, split) in enumerate(zip(ages, splits, strict=True)):
-            maps = template + 0.15 * np.nanstd(template, 1, keepdims=True) * (random.standard_normal((3, len(bumps))) @ bumps)
+            maps = template + 0.15 * np.nanstd(template, 1, keepdims=True) * (
+                random.standard_normal((3, len(bumps))) @ bumps
+            )
             maps[2] *= 1 - thinning * (age - 50) / 60
             case = {"id": f"demo{index:02d}_{side}", "subject": f"demo{index:02d}", "hemisphere": side}
             write_surface(folder / f"{case['id']}.shape.gii", torch.from_numpy(maps), list(_CHANNELS), side)
             group = "younger" if age < 50 else "older"
-            rows.append(case | {"image": f"{case['id']}.shape.gii", **meshes, "target": age, "group": group, "split": split})
+            rows.append(
+                case | {"image": f"{case['id']}.shape.gii", **meshes, "target": age, "group": group, "split": split}
+            )
     write_table(folder / MANIFEST_NAME, sorted(rows, key=lambda row: row["id"]))
     return folder / MANIFEST_NAME

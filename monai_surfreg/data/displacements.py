@@ -33,7 +33,9 @@ def read_displacement(path: str | Path) -> MetaTensor:
     """A field written by us, ITK or ANTs, as ``(N, *spatial)`` in voxels of its own grid."""
     array, affine = read_array(path, "displacement field")
     if array.ndim != 5 or array.shape[3] != 1 or not (array.shape[4] == 3 or array.shape[2:] == (1, 1, 2)):
-        raise InputError(f"{path} has shape {array.shape}, but a field from ITK or ANTs has (X, Y, Z, 1, 3) or (X, Y, 1, 1, 2)")
+        raise InputError(
+            f"{path} has shape {array.shape}, but a field from ITK or ANTs has (X, Y, Z, 1, 3) or (X, Y, 1, 1, 2)"
+        )
     dims = array.shape[4]
     millimetres = np.moveaxis(array.astype(np.float32), -1, 0)[(slice(None),) * (dims + 1) + (0,) * (4 - dims)]
     voxels = transform_vectors(np.linalg.inv(RAS_TO_LPS @ affine), torch.from_numpy(millimetres)[None])[0]

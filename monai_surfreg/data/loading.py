@@ -33,13 +33,17 @@ class _TemporaryDiskCache(PersistentDataset):
         super().__init__(cases, transform, self.folder.name)
 
 
-def cache_cases(cases: Sequence[Case] | Case | None, transform: Callable, max_bytes: float | None = None) -> Dataset | None:
+def cache_cases(
+    cases: Sequence[Case] | Case | None, transform: Callable, max_bytes: float | None = None
+) -> Dataset | None:
     """Preprocess each case once: into memory, or onto disk if they would take more than 40% of what is free."""
     if cases is None:
         return None
     cases = [cases] if isinstance(cases, dict) else cases
     item_bytes = sum(value.nbytes for value in transform(cases[0]).values() if isinstance(value, torch.Tensor))
-    if item_bytes * len(cases) > (_MEMORY_SHARE * psutil.virtual_memory().available if max_bytes is None else max_bytes):
+    if item_bytes * len(cases) > (
+        _MEMORY_SHARE * psutil.virtual_memory().available if max_bytes is None else max_bytes
+    ):
         return _TemporaryDiskCache(cases, transform)
     return CacheDataset(cases, transform, num_workers=1, progress=False, copy_cache=False)
 
@@ -53,7 +57,10 @@ class StepBatchSampler:
     def __iter__(self) -> Iterator[list[int]]:
         length = min(self.size, _LONGEST_SHUFFLE)  # 2,000 scans have four million pairs
         done, skipped = divmod(self.counter.step * self.batch_size, length)
-        shuffles = (np.random.default_rng([self.seed, n]).choice(self.size, length, replace=False) for n in itertools.count(done))
+        shuffles = (
+            np.random.default_rng([self.seed, n]).choice(self.size, length, replace=False)
+            for n in itertools.count(done)
+        )
         indices = itertools.islice(itertools.chain.from_iterable(shuffles), skipped, None)
         while True:
             yield [int(index) for index in itertools.islice(indices, self.batch_size)]

@@ -27,7 +27,9 @@ _VALIDATION_SHARE = 0.15
 
 def id_to_filename(case_id: str) -> str:
     """An id as one harmless path component. Distinct ids stay distinct."""
-    return re.sub(r'[\x00-\x1f/\\:*?"<>|%]|^\.|[. ]$', lambda found: quote(found[0], safe="").replace(".", "%2E"), case_id)
+    return re.sub(
+        r'[\x00-\x1f/\\:*?"<>|%]|^\.|[. ]$', lambda found: quote(found[0], safe="").replace(".", "%2E"), case_id
+    )
 
 
 def table_to_cases(table: Table, filled: Sequence[str], path_columns: Iterable[str], problems: list[str]) -> list[Case]:
@@ -56,7 +58,9 @@ def table_to_cases(table: Table, filled: Sequence[str], path_columns: Iterable[s
         if split not in SPLITS:
             problems.append(f"{where}: split is {row['split']!r}, but must be one of {', '.join(SPLITS)}")
         elif split_of.setdefault(subject.casefold(), split) != split:
-            problems.append(f"{where}: {subject} is in both {split_of[subject.casefold()]} and {split}; keep a person in one split")
+            problems.append(
+                f"{where}: {subject} is in both {split_of[subject.casefold()]} and {split}; keep a person in one split"
+            )
         cases.append(case)
     return cases
 
@@ -68,7 +72,9 @@ def find_manifest(dataset_dir: str | Path | None, manifest: str | Path | None) -
     if dataset_dir is None:
         return None
     if not Path(dataset_dir).is_dir():
-        raise InputError(f"--dataset_dir {dataset_dir} is not a folder; check the path, or give a CSV file as --manifest")
+        raise InputError(
+            f"--dataset_dir {dataset_dir} is not a folder; check the path, or give a CSV file as --manifest"
+        )
     return Path(dataset_dir, MANIFEST_NAME) if Path(dataset_dir, MANIFEST_NAME).exists() else None
 
 
@@ -87,7 +93,9 @@ def select_split(cases: Sequence[Case], split: str | None) -> list[Case]:
         count = min(max(round(_VALIDATION_SHARE * len(people)), 2), len(people) // 2)
         aside = set(sorted(people, key=lambda name: hashlib.sha256(name.encode()).digest())[:count])
     split = split or ("test" if "test" in present else "validation")
-    chosen = [case for case in cases if ("validation" if case["subject"].casefold() in aside else case["split"]) == split]
+    chosen = [
+        case for case in cases if ("validation" if case["subject"].casefold() in aside else case["split"]) == split
+    ]
     if not chosen:
         raise InputError(f"none of the {len(cases)} cases is in the {split} split; add cases, or mend the split column")
     return chosen

@@ -55,4 +55,6 @@ def _read_sphere(path: Path, _modified: int, _size: int) -> Sphere:
     try:
         return Sphere.from_mesh(vertices, faces)
     except ValueError as error:
-        raise InputError(f"{path} is not a sphere: {error}; give the spherical surface, not a pial or inflated one") from error
+        raise InputError(
+            f"{path} is not a sphere: {error}; give the spherical surface, not a pial or inflated one"
+        ) from error

@@ -93,7 +93,11 @@ def select_pairs(
 ) -> Sequence[Case]:
     """The pairs that a bundle's options name: a pairs file, one ``single`` pair, or a split of a :class:`ScanCohort`."""
     files = {key: path for key, path in (single or {}).items() if path is not None}
-    given = [name for name in ("dataset_dir", "manifest", "atlas") if cohort.get(name)][:1] + [*files][:1] + ["pairs"] * bool(pairs)
+    given = (
+        [name for name in ("dataset_dir", "manifest", "atlas") if cohort.get(name)][:1]
+        + [*files][:1]
+        + ["pairs"] * bool(pairs)
+    )
     if len(given) > 1:
         raise InputError(f"--{given[0]} and --{given[1]} both name the scans; give one of them")
     if pairs:

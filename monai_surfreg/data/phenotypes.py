@@ -59,7 +59,9 @@ class Phenotypes:
                     if value is None:
                         found.append(f"{where}: {name} is empty")
                     elif key == "targets" and self.classes and value not in self.classes:
-                        found.append(f"{where}: the class {value} is not among those trained on: {', '.join(self.classes)}")
+                        found.append(
+                            f"{where}: the class {value} is not among those trained on: {', '.join(self.classes)}"
+                        )
         return found
 
     def encode(self, case: Case, with_targets: bool = True) -> dict[str, Tensor]:
@@ -80,11 +82,15 @@ class Phenotypes:
         """A network's ``(..., outputs)`` as targets in their own units, or as class probabilities."""
         if self.classes:
             return output.double().softmax(-1)
-        offset, factor = torch.tensor([self.scaling[name] for name in self.targets], dtype=torch.float64, device=output.device).T
+        offset, factor = torch.tensor(
+            [self.scaling[name] for name in self.targets], dtype=torch.float64, device=output.device
+        ).T
         return output * factor + offset
 
 
-def fit_phenotypes(train: Sequence[Case], validation: Sequence[Case], task: str, standardize: bool = True) -> Phenotypes:
+def fit_phenotypes(
+    train: Sequence[Case], validation: Sequence[Case], task: str, standardize: bool = True
+) -> Phenotypes:
     """Fit on the training cases, and check both splits.
 
     Args:
@@ -106,7 +112,9 @@ def fit_phenotypes(train: Sequence[Case], validation: Sequence[Case], task: str,
     counts = Counter(case["targets"][targets[0]] for case in train)
     classes = sorted(counts)
     if len(targets) > 1 or not 2 <= len(classes) <= _MOST_CLASSES:
-        raise InputError(f"classification takes one target with 2 to {_MOST_CLASSES} classes, got {len(targets)} with {len(classes)}")
+        raise InputError(
+            f"classification takes one target with 2 to {_MOST_CLASSES} classes, got {len(targets)} with {len(classes)}"
+        )
     if len({name.casefold() for name in classes}) < len(classes):
         raise InputError(f"some classes differ only in case: {', '.join(classes)}; spell each one way")
     phenotypes = Phenotypes(targets, [counts[name] / len(train) for name in classes], classes, confounds, scaling)

@@ -83,7 +83,9 @@ def _scans_in(folder: Path) -> dict[str, str]:
     scans: dict[str, str] = {}
     for path in sorted(folder.absolute().glob("[!.]*")):  # macOS leaves hidden twins, as in the Decathlon's archives
         if path.name.lower().endswith(VOLUME_SUFFIXES) and scans.setdefault(scan_name(path), str(path)) != str(path):
-            raise InputError(f"{path} and {scans[scan_name(path)]} have one name; remove one, or list the scans in subjects.csv")
+            raise InputError(
+                f"{path} and {scans[scan_name(path)]} have one name; remove one, or list the scans in subjects.csv"
+            )
     return scans
 
 
@@ -93,8 +95,11 @@ def _list_folder(folder: Path) -> list[Case]:
     images, labels = _scans_in(image_dir), _scans_in(label_dir)
     if not images:
         raise InputError(f"{folder} holds neither subjects.csv nor scans ({', '.join(VOLUME_SUFFIXES)})")
-    raise_problems([f"{path} has no scan of the same name in {image_dir}" for name, path in labels.items() if name not in images])
+    raise_problems(
+        [f"{path} has no scan of the same name in {image_dir}" for name, path in labels.items() if name not in images]
+    )
     return [
-        {"id": name, "subject": name, "split": "train", "image": image} | ({"label": labels[name]} if name in labels else {})
+        {"id": name, "subject": name, "split": "train", "image": image}
+        | ({"label": labels[name]} if name in labels else {})
         for name, image in images.items()
     ]

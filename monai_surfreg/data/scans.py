@@ -84,7 +84,9 @@ class Scan:
         """From what :func:`load_scan` returns."""
         tensors = {key: to_batch(volume).to(device) for key, volume in volumes.items()}
         mask = tensors["mask"] > 0 if "mask" in tensors else None
-        return cls(grid_of(volumes["image"]), scale_intensity(tensors["image"], percentiles), tensors.get("label"), mask)
+        return cls(
+            grid_of(volumes["image"]), scale_intensity(tensors["image"], percentiles), tensors.get("label"), mask
+        )
 
     @property
     def valid(self) -> Tensor:
@@ -94,7 +96,9 @@ class Scan:
     @cached_property
     def box(self) -> Grid:
         """The smallest part of the grid that holds all of the foreground."""
-        occupied = [self.image[0, 0].amax([other for other in range(3) if other != axis]).nonzero() for axis in range(3)]
+        occupied = [
+            self.image[0, 0].amax([other for other in range(3) if other != axis]).nonzero() for axis in range(3)
+        ]
         first, last = np.array([(int(indices[0]), int(indices[-1])) for indices in occupied]).T
         least = np.minimum(self.grid.shape, 2)
         return Grid(tuple(np.maximum(last - first + 1, least).tolist()), self.grid.affine @ affine_matrix(1, first))

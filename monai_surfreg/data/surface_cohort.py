@@ -72,7 +72,9 @@ def _read_manifest(path: Path, sphere: str | None, task: str | None) -> list[Cas
     if not images or ("image" in images and len(images) > 1):
         raise InputError(f"{path} needs either an image column, or one image_<channel> column for each file")
     if sphere is None and "sphere" not in table.columns:
-        raise InputError(f"{path} names no sphere, and a vertex count does not identify one; add a sphere column, or give --sphere")
+        raise InputError(
+            f"{path} names no sphere, and a vertex count does not identify one; add a sphere column, or give --sphere"
+        )
     # Without it, the two hemispheres of one person could land in different splits.
     filled = ["subject", "hemisphere", *images] + ["sphere"] * (sphere is None)
     if "subject" not in table.columns:
@@ -80,7 +82,9 @@ def _read_manifest(path: Path, sphere: str | None, task: str | None) -> list[Cas
     problems: list[str] = []
     cases = table_to_cases(table, filled, [*images, "sphere", "mask", "surface"], problems)
     targets = targets if task else []
-    values: dict[str, Mapping[int, Any]] = {name: table.numbers(name, problems) for name in confounds + targets * (task == "regression")}
+    values: dict[str, Mapping[int, Any]] = {
+        name: table.numbers(name, problems) for name in confounds + targets * (task == "regression")
+    }
     for name in targets * (task == "classification"):
         values[name] = {number: row[name] for number, row in table.rows.items() if name in row}
     for number, case in zip(table.rows, cases, strict=True):
@@ -93,6 +97,8 @@ def _read_manifest(path: Path, sphere: str | None, task: str | None) -> list[Cas
             case["image"] = {name.removeprefix("image_"): case.get(name) for name in images}
         for key, names in (("targets", targets), ("confounds", confounds)):
             case[key] = {name: values[name].get(number) for name in names}
+        for name in values:
+            case.pop(name, None)
     raise_problems(problems)
     return cases
 
@@ -107,12 +113,17 @@ def _list_arrays(folder: Path, task: str | None) -> list[Case]:
         with reading(data, "array of patches"):
             shape = np.load(data, mmap_mode="r").shape
         if len(shape) != 4 or shape[0] % 2:
-            raise InputError(f"{data} has shape {shape}, but pre-cut patches have (2 x people, channels, patches, vertices)")
+            raise InputError(
+                f"{data} has shape {shape}, but pre-cut patches have (2 x people, channels, patches, vertices)"
+            )
         people, targets = shape[0] // 2, _read_label_array(labels, shape[0], task) if task and labels.exists() else None
         for index in range(shape[0]):
             subject, hemisphere = f"{split}-{index % people:04d}", HEMISPHERES[index // people]
             case = {"id": f"{subject}_{hemisphere}", "subject": subject, "hemisphere": hemisphere, "split": split}
-            cases.append(case | {"array": str(data), "index": index, "targets": targets[index] if targets else {}, "confounds": {}})
+            cases.append(
+                case
+                | {"array": str(data), "index": index, "targets": targets[index] if targets else {}, "confounds": {}}
+            )
     if not cases:
         raise InputError(f"{folder} holds neither {MANIFEST_NAME} nor pre-cut arrays such as train_data.npy")
     return cases
@@ -126,18 +137,28 @@ def _read_label_array(path: Path, count: int, task: str) -> list[dict[str, Any]]
         raise InputError(f"{path} has {len(labels)} rows for {count} hemispheres, or holds NaN")
     names = ["target"] if labels.shape[1] == 1 else [f"target_{column}" for column in range(labels.shape[1])]
     rows: Sequence = np.tile(labels, (count // len(labels), 1)).tolist()
-    return [{name: value if task == "regression" else f"{value:g}" for name, value in zip(names, row, strict=True)} for row in rows]
+    return [
+        {name: value if task == "regression" else f"{value:g}" for name, value in zip(names, row, strict=True)}
+        for row in rows
+    ]
 
 
 def read_case(case: Case) -> MetaTensor:
     """A case's float32 values: ``(C, V)`` on its own sphere, or pre-cut ``(C, patches, vertices per patch)``."""
     if "array" in case:
         values = torch.from_numpy(np.load(case["array"], mmap_mode="r")[case["index"]].astype(np.float32))
-        surface = MetaTensor(values.nan_to_num(torch.nan, torch.nan, torch.nan), meta={"channels": json.dumps([]), "filename_or_obj": case["array"]})
+        surface = MetaTensor(
+            values.nan_to_num(torch.nan, torch.nan, torch.nan),
+            meta={"channels": json.dumps([]), "filename_or_obj": case["array"]},
+        )
     else:
         surface = read_surface(case["image"], case["sphere"], case["hemisphere"], case.get("mask"))
     if not surface.is_floating_point():
-        raise InputError(f"{surface.meta['filename_or_obj']} holds labels; SiT takes maps such as thickness or curvature")
+        raise InputError(
+            f"{surface.meta['filename_or_obj']} holds labels; SiT takes maps such as thickness or curvature"
+        )
     if np.isnan(surface.numpy()).reshape(len(surface), -1).all(1).any():
-        raise InputError(f"{surface.meta['filename_or_obj']} has a channel with no value on the cortex; check it and its mask")
+        raise InputError(
+            f"{surface.meta['filename_or_obj']} has a channel with no value on the cortex; check it and its mask"
+        )
     return surface

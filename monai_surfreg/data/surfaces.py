@@ -51,7 +51,11 @@ def _read_gifti(path: Path) -> _Maps:
     if "pointset" in intents or "node index" in intents or not intents:
         raise InputError(f"{path} holds a mesh or sparse data, not a value for each vertex")
     maps = [array.data.reshape(len(array.data), -1).T for array in image.darrays]
-    names = [array.meta.get("Name", "") if len(rows) == 1 else "" for array, rows in zip(image.darrays, maps, strict=True) for _ in rows]
+    names = [
+        array.meta.get("Name", "") if len(rows) == 1 else ""
+        for array, rows in zip(image.darrays, maps, strict=True)
+        for _ in rows
+    ]
     values = np.concatenate(maps).astype(np.int64 if set(intents) == {"label"} else np.float32)
     return values, [re.sub(r"^#\d+$", "", name) for name in names]  # Workbench numbers the maps that have no name
 
@@ -59,12 +63,18 @@ def _read_gifti(path: Path) -> _Maps:
 def _read_cifti(path: Path, hemisphere: str | None) -> _Maps:
     # As plain NIfTI-2, since nibabel's CIFTI class refuses the zero voxel sizes of HCP's own files.
     image: Any = nib.Nifti2Image.from_filename(path, mmap=False) if nib.Nifti2Image.path_maybe_image(path)[0] else None
-    headers = [extension.get_content() for extension in image.header.extensions if extension.get_code() == 32] if image else []
+    headers = (
+        [extension.get_content() for extension in image.header.extensions if extension.get_code() == 32]
+        if image
+        else []
+    )
     if not headers:
         raise InputError(f"{path} is a volume, not a CIFTI file of surface values")
     maps, models = headers[0].get_axis(0), headers[0].get_axis(1)
     if not isinstance(models, nib.cifti2.BrainModelAxis) or not hasattr(maps, "name") or isinstance(maps, type(models)):
-        raise InputError(f"{path} is a parcellated or time-series CIFTI; give a dense one (.dscalar.nii or .dlabel.nii)")
+        raise InputError(
+            f"{path} is a parcellated or time-series CIFTI; give a dense one (.dscalar.nii or .dlabel.nii)"
+        )
     if hemisphere is None:
         raise InputError(f"{path} is a CIFTI file, which can hold both hemispheres; say which one to read")
     structure = f"CIFTI_STRUCTURE_CORTEX_{hemisphere.upper()}"
@@ -73,14 +83,18 @@ def _read_cifti(path: Path, hemisphere: str | None) -> _Maps:
     check_vertex_count(path, models.nvertices[structure])
     _check_size(path, image.shape)
     columns, is_label = models.name == structure, isinstance(maps, nib.cifti2.LabelAxis)
-    values = np.full((len(maps), models.nvertices[structure]), 0 if is_label else np.nan, np.int64 if is_label else np.float32)
+    values = np.full(
+        (len(maps), models.nvertices[structure]), 0 if is_label else np.nan, np.int64 if is_label else np.float32
+    )
     values[:, models.vertex[columns]] = np.asarray(image.dataobj)[0, 0, 0, 0][:, columns]
     return values, [str(name) for name in maps.name]
 
 
 def _check_size(path: Path, shape: Sequence[int]) -> None:
     if math.prod(map(int, shape)) > MAX_SURFACE_VALUES:
-        raise InputError(f"{path} claims the shape {tuple(map(int, shape))}, past the limit of {MAX_SURFACE_VALUES:,} values")
+        raise InputError(
+            f"{path} claims the shape {tuple(map(int, shape))}, past the limit of {MAX_SURFACE_VALUES:,} values"
+        )
 
 
 def _read_freesurfer(path: Path) -> _Maps:
@@ -134,7 +148,13 @@ def read_surface(
         hemisphere: needed for CIFTI, and for mirroring.
         mask: a map that is positive on the cortex, or a FreeSurfer ``.label``. Other vertices become NaN.
     """
-    paths = list(files.values()) if isinstance(files, Mapping) else [files] if isinstance(files, str | Path) else list(files)
+    paths = (
+        list(files.values())
+        if isinstance(files, Mapping)
+        else [files]
+        if isinstance(files, str | Path)
+        else list(files)
+    )
     if sphere is None:
         raise InputError(f"{paths[0]} comes without a sphere; name the spherical mesh that its vertices belong to")
     hemisphere = parse_hemisphere(hemisphere) if hemisphere else None
@@ -149,20 +169,37 @@ def read_surface(
     if surface.is_floating_point():
         surface.nan_to_num_(torch.nan, torch.nan, torch.nan)
     if mask is not None:
-        surface.masked_fill_(torch.from_numpy(~_read_mask(mask, hemisphere, count)), torch.nan if surface.is_floating_point() else 0)
+        surface.masked_fill_(
+            torch.from_numpy(~_read_mask(mask, hemisphere, count)), torch.nan if surface.is_floating_point() else 0
+        )
     names = list(files) if isinstance(files, Mapping) else [name for _, names in maps for name in names]
-    meta = {"sphere": str(sphere), "hemisphere": hemisphere or "", "channels": json.dumps(names), "filename_or_obj": str(paths[0])}
+    meta = {
+        "sphere": str(sphere),
+        "hemisphere": hemisphere or "",
+        "channels": json.dumps(names),
+        "filename_or_obj": str(paths[0]),
+    }
     return MetaTensor(surface, meta=meta)
 
 
-def write_surface(path: str | Path, surface: Tensor, names: Sequence[str] | None = None, hemisphere: str | None = None) -> None:
+def write_surface(
+    path: str | Path, surface: Tensor, names: Sequence[str] | None = None, hemisphere: str | None = None
+) -> None:
     """Write ``(C, V)`` values as GIFTI: floats as float32 maps, and integers as labels with a colour table."""
     if not str(path).endswith(GIFTI_SUFFIXES) or surface.ndim != 2:
-        raise InputError(f"cannot write shape {tuple(surface.shape)} to {path}; it takes (channels, vertices) and a .gii name")
+        raise InputError(
+            f"cannot write shape {tuple(surface.shape)} to {path}; it takes (channels, vertices) and a .gii name"
+        )
     hemisphere = hemisphere or getattr(surface, "meta", {}).get("hemisphere")
     values = convert_to_numpy(surface.detach())
-    image = nib.GiftiImage(meta=nib.gifti.GiftiMetaData({"AnatomicalStructurePrimary": f"Cortex{hemisphere.title()}"} if hemisphere else {}))
-    dtype, intent = (np.float32, "NIFTI_INTENT_SHAPE") if surface.is_floating_point() else (np.int32, "NIFTI_INTENT_LABEL")
+    image = nib.GiftiImage(
+        meta=nib.gifti.GiftiMetaData(
+            {"AnatomicalStructurePrimary": f"Cortex{hemisphere.title()}"} if hemisphere else {}
+        )
+    )
+    dtype, intent = (
+        (np.float32, "NIFTI_INTENT_SHAPE") if surface.is_floating_point() else (np.int32, "NIFTI_INTENT_LABEL")
+    )
     if dtype is np.int32:
         if not np.array_equal(values, values.astype(np.int32)):
             raise InputError(f"cannot write {path}: GIFTI holds label ids only up to {2**31 - 1:,}")
@@ -171,6 +208,8 @@ def write_surface(path: str | Path, surface: Tensor, names: Sequence[str] | None
             label.label = str(key) if key else "???"  # Workbench's name for no label
             image.labeltable.labels.append(label)
     for row, name in zip(values, names or channel_names(surface), strict=True):
-        image.add_gifti_data_array(nib.gifti.GiftiDataArray(row.astype(dtype), intent, meta={"Name": name} if name else None))
+        image.add_gifti_data_array(
+            nib.gifti.GiftiDataArray(row.astype(dtype), intent, meta={"Name": name} if name else None)
+        )
     with atomic_path(path) as partial:
         nib.save(image, partial)

@@ -36,16 +36,22 @@ class Table:
 
     def numbers(self, column: str, problems: list[str]) -> dict[int, float]:
         """The filled cells of a column as numbers, with a decimal point or comma. The others go to ``problems``."""
-        cells = {number: row[column].replace("\N{MINUS SIGN}", "-") for number, row in self.rows.items() if column in row}
+        cells = {
+            number: row[column].replace("\N{MINUS SIGN}", "-") for number, row in self.rows.items() if column in row
+        }
         # 1,234 is a decimal only if another cell shows that the comma is one, or the delimiter implies it.
-        decimal_marks = {mark for text in cells.values() for mark in ".," if mark in text and not _MAYBE_THOUSANDS.fullmatch(text)}
+        decimal_marks = {
+            mark for text in cells.values() for mark in ".," if mark in text and not _MAYBE_THOUSANDS.fullmatch(text)
+        }
         decimal_marks = decimal_marks or {"," if self.delimiter == ";" else "."}
         values = {}
         for number, text in cells.items():
             if not _NUMBER.fullmatch(text) or not math.isfinite(value := float(text.replace(",", "."))):
                 problems.append(f"{self.where(number)}: {column} is {text!r}, which is not a plain number")
             elif _MAYBE_THOUSANDS.fullmatch(text) and {text[-4]} != decimal_marks:
-                problems.append(f"{self.where(number)}: {column} {text} may be a decimal or thousands; add a 0 or drop the mark")
+                problems.append(
+                    f"{self.where(number)}: {column} {text} may be a decimal or thousands; add a 0 or drop the mark"
+                )
             else:
                 values[number] = value
         return values
@@ -72,7 +78,9 @@ def read_table(path: str | Path, required: Sequence[str], optional: Sequence[str
                 columns = [column_name(cell) for cell in record]
                 if set(required) <= set(columns):
                     _check_columns(path, columns, optional)
-                    return Table(path, delimiter, [name for name in columns if name], _read_rows(path, columns, records))
+                    return Table(
+                        path, delimiter, [name for name in columns if name], _read_rows(path, columns, records)
+                    )
     raise InputError(f"{path} has no header row with the columns {', '.join(required)}")
 
 
@@ -83,7 +91,9 @@ def _check_columns(path: Path, columns: list[str], optional: Sequence[str]) -> N
         # Ignoring a misspelt "split" would train on the test set.
         for meant in difflib.get_close_matches(name, absent, n=1, cutoff=0.8):
             if not name.startswith(f"{meant}_") and name.partition("_")[2] != meant:
-                problems.append(f"{path} has a column {name}; call it {meant} if that is meant, or something less alike")
+                problems.append(
+                    f"{path} has a column {name}; call it {meant} if that is meant, or something less alike"
+                )
     raise_problems(problems)
 
 
@@ -101,7 +111,9 @@ def _read_rows(path: Path, columns: list[str], records: Iterable[tuple[int, list
 
 def spreadsheet_text(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    risky = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) and not _NUMBER.fullmatch(value)
+    risky = (
+        isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) and not _NUMBER.fullmatch(value)
+    )
     return f"'{value}" if risky else value
 
 

@@ -109,7 +109,9 @@ def _read_single(path: str | Path, kind: str) -> tuple[np.ndarray, np.ndarray]:
 
 def to_volume(array: np.ndarray, affine: np.ndarray, path: str | Path) -> MetaTensor:
     """A channel-first array from ``path`` as a ``MetaTensor``."""
-    return MetaTensor(torch.from_numpy(array).contiguous(), affine=torch.tensor(affine), meta={"filename_or_obj": str(path)})
+    return MetaTensor(
+        torch.from_numpy(array).contiguous(), affine=torch.tensor(affine), meta={"filename_or_obj": str(path)}
+    )
 
 
 def read_volume(path: str | Path) -> MetaTensor:
@@ -145,7 +147,10 @@ def write_nifti(path: str | Path, array: np.ndarray, affine: np.ndarray, intent:
     image.header.set_xyzt_units("mm")
     image.header.set_intent(intent)
     # zlib would take longer over a 1 mm field than the registration does.
-    with atomic_path(path) as partial, (igzip.open(partial, "wb", 1) if partial.suffix == ".gz" else partial.open("wb")) as stream:
+    with (
+        atomic_path(path) as partial,
+        igzip.open(partial, "wb", 1) if partial.suffix == ".gz" else partial.open("wb") as stream,
+    ):
         image.to_stream(stream)
 
 

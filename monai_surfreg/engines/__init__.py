@@ -5,4 +5,4 @@ from monai_surfreg.engines.cases import CaseEvaluator
 from monai_surfreg.engines.optimizers import build_optimizer
 from monai_surfreg.engines.training import BudgetTrainer, KeyedBatch, Validator
 
-__all__ = ['Budget', 'BudgetTrainer', 'CaseEvaluator', 'KeyedBatch', 'Validator', 'build_optimizer']
+__all__ = ["Budget", "BudgetTrainer", "CaseEvaluator", "KeyedBatch", "Validator", "build_optimizer"]

@@ -13,7 +13,6 @@ from typing import Any
 from ignite.engine import Engine, Events
 from monai.data import Dataset
 from monai.engines import Evaluator
-from monai.transforms import Compose
 from torch import nn
 from tqdm import tqdm
 

@@ -18,7 +18,12 @@ OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
 
 
 def build_optimizer(
-    network: nn.Module, name: str, learning_rate: float, weight_decay: float = 0.0, device: str | None = None, **options: object
+    network: nn.Module,
+    name: str,
+    learning_rate: float,
+    weight_decay: float = 0.0,
+    device: str | None = None,
+    **options: object,
 ) -> torch.optim.Optimizer:
     """Move ``network`` to the device, and give a fused optimiser of its trainable parameters. Only weights decay."""
     groups: dict[bool, list[nn.Parameter]] = {True: [], False: []}

@@ -47,7 +47,11 @@ class KeyedBatch(PrepareBatch):
 
     def __call__(self, batchdata: Any, device: Any = None, non_blocking: bool = False, **kwargs: Any) -> tuple:
         """Move the batch to the device, augment it there, and return what MONAI's engines expect."""
-        batch = {key: value.to(device, non_blocking=non_blocking) for key, value in batchdata.items() if isinstance(value, Tensor)}
+        batch = {
+            key: value.to(device, non_blocking=non_blocking)
+            for key, value in batchdata.items()
+            if isinstance(value, Tensor)
+        }
         batch = self.transform(batch)
         first, *others = (batch.get(key) for key in self.input_keys)
         return first, [batch.get(key) for key in self.target_keys], others, {}
@@ -99,7 +103,9 @@ class BudgetTrainer(SupervisedTrainer):
         self.add_event_handler(Events.ITERATION_COMPLETED, self._count_step)
         if max_grad_norm:
             parameters = list(network.parameters())
-            self.on(IterationEvents.BACKWARD_COMPLETED)(lambda: nn.utils.clip_grad_norm_(parameters, max_grad_norm, foreach=True))
+            self.on(IterationEvents.BACKWARD_COMPLETED)(
+                lambda: nn.utils.clip_grad_norm_(parameters, max_grad_norm, foreach=True)
+            )
         self._register_handlers(train_handlers)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._end_round)
 
@@ -159,7 +165,13 @@ class Validator(SupervisedEvaluator):
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            select_device(device), val_data_loader, network, prepare_batch=prepare_batch, inferer=inferer, decollate=False, **kwargs
+            select_device(device),
+            val_data_loader,
+            network,
+            prepare_batch=prepare_batch,
+            inferer=inferer,
+            decollate=False,
+            **kwargs,
         )
         self.scores = scores
         self._values: dict[str, list[Tensor]] = defaultdict(list)

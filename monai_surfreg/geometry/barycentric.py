@@ -40,7 +40,9 @@ def resample_sphere(values: Tensor, source: Sphere, target: Sphere, matrix: np.n
         matrix: a 3x3 rotation or reflection that turns ``source`` first, at no extra blur.
     """
     if values.shape[-1] != len(source.vertices):
-        raise ValueError(f"there are values for {values.shape[-1]:,} vertices, but the sphere has {len(source.vertices):,}")
+        raise ValueError(
+            f"there are values for {values.shape[-1]:,} vertices, but the sphere has {len(source.vertices):,}"
+        )
     stencil = _stencil(source, target, tuple((np.eye(3) if matrix is None else matrix).ravel().tolist()))
     corners, weights = (torch.from_numpy(array).to(values.device) for array in stencil)
     return blend_corners(gather_vertices(values, corners), weights)

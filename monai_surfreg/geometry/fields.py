@@ -7,10 +7,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from monai_surfreg.geometry.sampling import at_least_float32, field_to_positions, per_axis, sample_image
+from monai_surfreg.geometry.precision import at_least_float32
+from monai_surfreg.geometry.sampling import field_to_positions, per_axis, sample_image
 from monai_surfreg.geometry.separable import resize_image
-
-_COARSEST_SIZE = 32
 
 
 def check_field(field: Tensor) -> None:
@@ -49,25 +48,33 @@ def resize_field(field: Tensor, shape: Sequence[int]) -> Tensor:
     return resize_image(field * per_axis(zoom, field), shape)
 
 
-def invert_field(field: Tensor, iterations: int = 12) -> Tensor:
-    """The field that undoes a fold-free one, solved from coarse to fine.
+@torch.no_grad()
+def invert_field(field: Tensor, tolerance: float = 0.01, most_steps: int = 40) -> Tensor:
+    """The field that undoes a fold-free one, to ``tolerance`` voxels.
 
-    The plain fixed-point iteration diverges where a field stretches by more than two, so its steps are damped there.
+    The plain fixed-point iteration diverges where a field stretches by more than two, so each voxel takes secant
+    steps of its own length, until it has arrived.
     """
     check_field(field)
+    if len(field) > 1:
+        return torch.cat([invert_field(one, tolerance, most_steps) for one in field.split(1)])
     field = at_least_float32(field)
-    shape = field.shape[2:]
-    inverse = -field
-    if max(shape) > _COARSEST_SIZE:
-        inverse = resize_field(invert_field(resize_field(field, [(size + 1) // 2 for size in shape]), 2 * iterations), shape)
-    best, least_error, damping = inverse, torch.full_like(field[:, :1], torch.inf), torch.ones_like(field[:, :1])
-    best_residual = torch.zeros_like(field)
-    for _ in range(iterations):
-        residual = compose_fields(field, inverse)
-        error = residual.square().sum(1, keepdim=True)
-        better = error < least_error
-        best, best_residual = torch.where(better, inverse, best), torch.where(better, residual, best_residual)
-        damping = torch.where(error < 0.7 * least_error, damping, damping * 0.6)
-        least_error = torch.minimum(error, least_error)
-        inverse = torch.addcmul(best, best_residual, damping, value=-1)
-    return inverse
+    origins = field_to_positions(torch.zeros_like(field))[0].flatten(1)
+    inverse = torch.empty_like(origins)
+    active = torch.arange(origins.shape[1], device=field.device)
+    guess, move, residual = torch.zeros_like(origins), -field[0].flatten(1), field[0].flatten(1)
+    for _ in range(most_steps):
+        guess = guess + move
+        positions = (origins + guess).view(1, len(origins), -1, *[1] * (len(origins) - 1))
+        previous, residual = residual, guess + sample_image(field, positions)[0].flatten(1)
+        change = residual - previous
+        move = residual * ((move * change).sum(0) / change.square_().sum(0).add_(1e-12)).clamp_(0.1, 2).neg_()
+        inverse.index_copy_(1, active, guess + move)
+        (moving,) = (residual.square().sum(0) > tolerance**2).nonzero(as_tuple=True)
+        if not len(moving):
+            break
+        active = active[moving]
+        origins, guess, move, residual = (
+            values.gather(1, moving.expand(len(values), -1)) for values in (origins, guess, move, residual)
+        )
+    return inverse.view(field.shape)

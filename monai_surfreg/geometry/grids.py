@@ -11,7 +11,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from monai_surfreg.geometry.sampling import at_least_float32, inside_image, matrix_to_positions, sample_image
+from monai_surfreg.geometry.precision import at_least_float32, without_autocast
+from monai_surfreg.geometry.sampling import inside_image, matrix_to_positions, sample_image
 from monai_surfreg.geometry.separable import antialiasing_sigma, gaussian_smooth, sample_lattice
 
 
@@ -31,7 +32,8 @@ def transform_points(matrix: np.ndarray, points: ArrayLike) -> np.ndarray:
 def transform_vectors(matrix: np.ndarray, vectors: Tensor) -> Tensor:
     """Apply the linear part of a 4x4 matrix to ``(B, N, *spatial)`` vectors."""
     dims = vectors.shape[1]
-    return (torch.as_tensor(matrix[:dims, :dims]).to(vectors) @ vectors.flatten(2)).view(vectors.shape)
+    with without_autocast(vectors):
+        return (torch.as_tensor(matrix[:dims, :dims]).to(vectors) @ vectors.flatten(2)).view(vectors.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +104,9 @@ class Grid:
 
     def matches(self, other: Grid) -> bool:
         """Whether both are one grid, up to the rounding of file headers."""
-        return self.shape == other.shape and np.allclose(self.corners, other.corners, rtol=0, atol=0.05 * self.spacing.min())
+        return self.shape == other.shape and np.allclose(
+            self.corners, other.corners, rtol=0, atol=0.05 * self.spacing.min()
+        )
 
 
 def resample_to_grid(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from monai_surfreg.geometry.fields import check_field
-from monai_surfreg.geometry.sampling import at_least_float32
+from monai_surfreg.geometry.precision import at_least_float32
 from monai_surfreg.geometry.separable import gaussian_smooth
 
 _SLAB_VOXELS = 2**18  # nine derivatives of this many voxels stay in a CPU's cache

@@ -13,12 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from monai_surfreg.geometry.precision import at_least_float32
+
 MODES = ("linear", "nearest")
-
-
-def at_least_float32(values: Tensor) -> Tensor:
-    """Geometry needs float32: in bfloat16, neighbouring numbers near 100 are half a voxel apart."""
-    return values if values.dtype == torch.float64 else values.float()
 
 
 def per_axis(numbers: Sequence[float], like: Tensor) -> Tensor:
@@ -66,7 +63,11 @@ def sample_image(image: Tensor, positions: Tensor, mode: str = "linear", fill: f
         raise ValueError(f"{positions.shape[1]}-D positions cannot index an image of shape {tuple(image.shape)}")
     positions = at_least_float32(positions)
     values = _nearest(image, positions) if mode == "nearest" else _linear(image.to(positions.dtype), positions)
-    return values if fill is None else torch.where(inside_image(positions, image.shape[2:]), values, values.new_full((), fill))
+    return (
+        values
+        if fill is None
+        else torch.where(inside_image(positions, image.shape[2:]), values, values.new_full((), fill))
+    )
 
 
 def _nearest(image: Tensor, positions: Tensor) -> Tensor:

@@ -13,11 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from monai_surfreg.geometry.precision import without_autocast
+
 
 def multiply_axes(values: Tensor, matrices: Sequence[Tensor | None]) -> Tensor:
     """Multiply each trailing axis of ``values`` by its ``(new size, old size)`` matrix; None leaves an axis alone."""
     first = values.ndim - len(matrices)
-    with torch.autocast(values.device.type, enabled=False):
+    with without_autocast(values):
         for axis, matrix in enumerate(matrices, first):
             if matrix is None:
                 continue
@@ -80,7 +82,9 @@ def sample_lattice(
     matrices = [
         None
         if (new, step, start) == (old, 1, 0)
-        else _matrix(_linear, values.device, values.dtype, int(old), int(new), step, start, antialias * antialiasing_sigma(step))
+        else _matrix(
+            _linear, values.device, values.dtype, int(old), int(new), step, start, antialias * antialiasing_sigma(step)
+        )
         for old, new, step, start in zip(values.shape[2:], shape, map(float, steps), map(float, starts), strict=True)
     ]
     return multiply_axes(values, matrices)

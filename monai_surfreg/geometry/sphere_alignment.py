@@ -53,7 +53,9 @@ def fit_rotation(
     angles = np.linalg.norm(lattice, axis=1)
     rotations = Rotation.from_rotvec(lattice[angles.argsort()[: np.sum(angles <= max_angle_deg)]], degrees=True)
     ranking = np.argsort(-_correlations(values, reference, rotations, _SEARCH_LEVEL), kind="stable")
-    score, rotation = max((_climb(values, reference, rotations[int(index)]) for index in ranking[:_STARTS]), key=lambda found: found[0])
+    score, rotation = max(
+        (_climb(values, reference, rotations[int(index)]) for index in ranking[:_STARTS]), key=lambda found: found[0]
+    )
     return rotation.as_matrix(), score
 
 

@@ -28,7 +28,9 @@ class _Tables(NamedTuple):
 def _tables(sphere: Sphere, device: torch.device) -> _Tables:
     side = int(len(sphere.vertices) ** 0.5) + 8  # about three cells a triangle
     u, v = np.meshgrid(*[(np.arange(side) + 0.5) * 2 / side - 1] * 2, indexing="ij")
-    cells = np.stack([np.roll(np.stack([sign + 0 * u, u, v], -1), axis, -1) for axis in range(3) for sign in (1, -1)]).reshape(-1, 3)
+    cells = np.stack(
+        [np.roll(np.stack([sign + 0 * u, u, v], -1), axis, -1) for axis in range(3) for sign in (1, -1)]
+    ).reshape(-1, 3)
     faces = sphere.locate(cells / np.linalg.norm(cells, axis=1, keepdims=True))[0]
     arrays = faces, sphere.faces.T.copy(), sphere.weight_matrices.reshape(-1, 9).T.astype(np.float32, order="C")
     return _Tables(side, *(torch.from_numpy(array).to(device) for array in arrays))
@@ -51,7 +53,9 @@ def _cells(directions: Tensor, side: int) -> Tensor:
 def sample_sphere(values: Tensor, sphere: Sphere, directions: Tensor) -> Tensor:
     """``(B, C, V)`` values on a sphere, read in ``(B, 3, N)`` directions of any length: ``(B, C, N)``."""
     if values.is_cpu and len(values) > 1 and directions.shape[-1] > 2**14:  # one map's intermediates fit a CPU's cache
-        return torch.cat([sample_sphere(one, sphere, at) for one, at in zip(values.split(1), directions.split(1), strict=True)])
+        return torch.cat(
+            [sample_sphere(one, sphere, at) for one, at in zip(values.split(1), directions.split(1), strict=True)]
+        )
     tables = _tables(sphere, values.device)
     faces = gather_vertices(tables.faces, _cells(directions, tables.side))
     matrices = gather_vertices(tables.weight_matrices, faces).unflatten(0, (3, 3))

@@ -4,4 +4,4 @@ from monai_surfreg.handlers.reporting import HistoryHandler, NextCommandHandler,
 from monai_surfreg.handlers.saving import RunSaver
 from monai_surfreg.handlers.schedule import BudgetScheduleHandler
 
-__all__ = ['BudgetScheduleHandler', 'HistoryHandler', 'NextCommandHandler', 'ProgressHandler', 'RunSaver']
+__all__ = ["BudgetScheduleHandler", "HistoryHandler", "NextCommandHandler", "ProgressHandler", "RunSaver"]

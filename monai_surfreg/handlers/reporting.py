@@ -63,7 +63,9 @@ class HistoryHandler:
         """Report the latest validation."""
         history = engine.state.history
         latest = {name: value for name, value in history[-1].items() if name != "iteration"}
-        logger.info("iteration %d: %s", engine.budget.step, ", ".join(f"{name} {value:.4g}" for name, value in latest.items()))
+        logger.info(
+            "iteration %d: %s", engine.budget.step, ", ".join(f"{name} {value:.4g}" for name, value in latest.items())
+        )
         write_table(self.output_dir / "history.csv", history)
         plot_history(history, self.output_dir / "curves.png")
         with SummaryWriter(str(self.output_dir / "tensorboard")) as writer:
@@ -81,7 +83,12 @@ class NextCommandHandler:
     """
 
     def __init__(
-        self, bundle_root: str, config: str, output_dir: str, options: Mapping[str, object], model_option: str = "checkpoint"
+        self,
+        bundle_root: str,
+        config: str,
+        output_dir: str,
+        options: Mapping[str, object],
+        model_option: str = "checkpoint",
     ) -> None:
         self.model = Path(output_dir, "model.pt")
         self.options = {"config_file": Path(bundle_root, config), model_option: self.model, **options}
@@ -92,5 +99,7 @@ class NextCommandHandler:
 
     def __call__(self) -> None:
         """Print the command."""
-        words = [word for name, value in self.options.items() if value is not None for word in (f"--{name}", str(value))]
+        words = [
+            word for name, value in self.options.items() if value is not None for word in (f"--{name}", str(value))
+        ]
         logger.info("The best model is %s. Next:\npython -m monai.bundle run %s", self.model, shlex.join(words))

@@ -52,7 +52,9 @@ class RunSaver:
     def _restore(self, engine: BudgetTrainer) -> None:
         saved, run = load_model(self.last_path), read_state(self.last_path).get(RUN_KEY)
         if run is None or saved.describe() != self.model.describe():
-            raise InputError(f"{self.last_path} comes from other data or settings; restore them, or use a new --output_dir")
+            raise InputError(
+                f"{self.last_path} comes from other data or settings; restore them, or use a new --output_dir"
+            )
         self.model.network.load_state_dict(saved.network.state_dict())
         engine.optimizer.load_state_dict(run["optimizer"])
         engine.budget.step, engine.budget.seconds, self.best_error = run["step"], run["seconds"], run["best_error"]
@@ -81,7 +83,11 @@ class RunSaver:
         if stop is not None or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
             self._save_last(engine)
         if stop is not None:
-            logger.warning("Stopped at iteration %d. To go on, add: --output_dir %s --resume true", engine.budget.step, self.last_path.parent)
+            logger.warning(
+                "Stopped at iteration %d. To go on, add: --output_dir %s --resume true",
+                engine.budget.step,
+                self.last_path.parent,
+            )
             raise SystemExit(128 + stop)
 
     def _after_validation(self, engine: BudgetTrainer) -> None:
@@ -101,5 +107,7 @@ class RunSaver:
     def _save_last(self, engine: BudgetTrainer) -> None:
         self._check_weights()
         progress = {"step": engine.budget.step, "seconds": engine.budget.seconds, "best_error": self.best_error}
-        self.model.save(self.last_path, progress | {"history": engine.state.history, "optimizer": engine.optimizer.state_dict()})
+        self.model.save(
+            self.last_path, progress | {"history": engine.state.history, "optimizer": engine.optimizer.state_dict()}
+        )
         self._saved_at = time.monotonic()

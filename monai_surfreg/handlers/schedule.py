@@ -22,7 +22,9 @@ class BudgetScheduleHandler:
 
     def attach(self, engine: BudgetTrainer) -> None:
         """Set the rate before each step, as a share of the optimiser's present one."""
-        engine.add_event_handler(Events.ITERATION_STARTED, self, [group["lr"] for group in engine.optimizer.param_groups])
+        engine.add_event_handler(
+            Events.ITERATION_STARTED, self, [group["lr"] for group in engine.optimizer.param_groups]
+        )
 
     def __call__(self, engine: BudgetTrainer, peak_rates: list[float]) -> None:
         """Set this step's rate."""

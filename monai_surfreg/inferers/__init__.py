@@ -1,11 +1,23 @@
 """From a loaded case to its prediction."""
 
-from monai_surfreg.inferers.precision import AutocastInferer
-from monai_surfreg.inferers.registration import RegistrationInferer, load_registration_model
-from monai_surfreg.inferers.working_space import ToWorkingSpaced, WorkingSpace, fit_working_space
-from monai_surfreg.inferers.surface_model import build_sit, fit_surface_preprocessing
-from monai_surfreg.inferers.phenotypes import PhenotypeInferer
 from monai_surfreg.inferers.phenotype_summary import report_predictions
+from monai_surfreg.inferers.phenotypes import PhenotypeInferer
+from monai_surfreg.inferers.precision import AutocastInferer
 from monai_surfreg.inferers.refine import Refinement
+from monai_surfreg.inferers.registration import RegistrationInferer, load_registration_model
+from monai_surfreg.inferers.surface_model import build_sit, fit_surface_preprocessing
+from monai_surfreg.inferers.working_space import ToWorkingSpaced, WorkingSpace, fit_working_space
 
-__all__ = ["Refinement", "report_predictions", "PhenotypeInferer", "build_sit", "fit_surface_preprocessing", 'AutocastInferer', 'RegistrationInferer', 'ToWorkingSpaced', 'WorkingSpace', 'fit_working_space', 'load_registration_model']
+__all__ = [
+    "AutocastInferer",
+    "PhenotypeInferer",
+    "Refinement",
+    "RegistrationInferer",
+    "ToWorkingSpaced",
+    "WorkingSpace",
+    "build_sit",
+    "fit_surface_preprocessing",
+    "fit_working_space",
+    "load_registration_model",
+    "report_predictions",
+]

@@ -86,7 +86,9 @@ class _Level:
 def _centre_of_mass(scan: Scan) -> np.ndarray:
     mass = (scan.image if scan.mask is None else scan.image * scan.mask)[0, 0]
     profiles = [mass.sum([other for other in range(3) if other != axis]).cpu().numpy() + 1e-9 for axis in range(3)]
-    return transform_points(scan.grid.affine, [np.average(np.arange(len(profile)), weights=profile) for profile in profiles])
+    return transform_points(
+        scan.grid.affine, [np.average(np.arange(len(profile)), weights=profile) for profile in profiles]
+    )
 
 
 def _starts(moving: Scan, fixed: Scan) -> np.ndarray:

@@ -26,7 +26,9 @@ class PhenotypeInferer(Inferer):
         checkpoint: a model file from the sit bundle.
     """
 
-    def __init__(self, checkpoint: str | None, attention: bool = False, device: str | None = None, precision: str | None = None) -> None:
+    def __init__(
+        self, checkpoint: str | None, attention: bool = False, device: str | None = None, precision: str | None = None
+    ) -> None:
         self.network, self.preprocessing = load_surface_model(checkpoint)
         self.space, self.phenotypes = self.preprocessing.space, self.preprocessing.phenotypes
         self.attention, self.device, self.forward = attention, select_device(device), AutocastInferer(precision)
@@ -41,7 +43,9 @@ class PhenotypeInferer(Inferer):
         values, matrix = self.space.orient(inputs)
         self.space.check_resemblance(values)
         patches = self.space.to_patches(self.space.normalise(values, inputs["hemisphere"]))[None].to(self.device)
-        confounds = [value[None].to(self.device) for value in self.phenotypes.encode(inputs, with_targets=False).values()]
+        confounds = [
+            value[None].to(self.device) for value in self.phenotypes.encode(inputs, with_targets=False).values()
+        ]
         prediction = self.phenotypes.decode(self.forward(patches, network, *confounds))[0].tolist()
         result = {**inputs, "row": prediction_row(inputs, prediction, self.phenotypes)}
         if self.attention:

@@ -37,7 +37,9 @@ class Refinement:
     step_smoothing: float = 1.0
     field_smoothing: float = 0.5
 
-    def __call__(self, moving: Scan, fixed: Scan, start: WorldMapping, similarity: str | ImageLoss = "lncc") -> WorldMapping:
+    def __call__(
+        self, moving: Scan, fixed: Scan, start: WorldMapping, similarity: str | ImageLoss = "lncc"
+    ) -> WorldMapping:
         """``start``, improved and free of folds."""
         side = _MOST_VOXELS ** (1 / (2 if fixed.grid.is_flat else 3))
         grid = covering_grid(fixed.box, max(fixed.box.mean_extent / side, fixed.grid.spacing.min()), _MARGIN)
@@ -56,7 +58,14 @@ class Refinement:
         return WorldMapping(start.affine, grid, lift_field(remove_folds(field)))
 
     def _optimise(
-        self, field: Tensor, count: int, similarity: ImageLoss, moving: Tensor, moving_mask: Tensor, fixed: Tensor, fixed_mask: Tensor
+        self,
+        field: Tensor,
+        count: int,
+        similarity: ImageLoss,
+        moving: Tensor,
+        moving_mask: Tensor,
+        fixed: Tensor,
+        fixed_mask: Tensor,
     ) -> Tensor:
         compare = similarity.against(fixed)
         momentum, power = torch.zeros_like(field), torch.zeros_like(fixed)
@@ -66,10 +75,14 @@ class Refinement:
             warped = warp_image(moving, field)
             with torch.enable_grad():
                 (pull,) = torch.autograd.grad(compare(warped.requires_grad_(), mask), warped)
-            gradient = gaussian_smooth(torch.cat(central_differences(warped.detach()), 1).mul_(pull), self.step_smoothing)
+            gradient = gaussian_smooth(
+                torch.cat(central_differences(warped.detach()), 1).mul_(pull), self.step_smoothing
+            )
             momentum.lerp_(gradient, max(1 - _BETAS[0], 1 / (done + 1)))
             power.lerp_(gradient.square_().sum(1, keepdim=True), max(1 - _BETAS[1], 1 / (done + 1)))
             scale = (power + (EPS * power.mean() + 1e-30)).rsqrt_().mul_(-self.step)
             field = gaussian_smooth(compose_fields(field, momentum * scale), self.field_smoothing)
         return field
-EPS=1e-3
+
+
+EPS = 1e-3

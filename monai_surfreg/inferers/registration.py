@@ -82,11 +82,15 @@ class RegistrationInferer(Inferer):
         """The moving and the fixed scan of a loaded pair."""
         percentiles = self.space.percentiles if self.space else ROBUST_PERCENTILES
         moving, fixed = (
-            Scan.from_volumes({key: pair[name] for key, name in scan_keys(role).items() if name in pair}, percentiles, self.device)
+            Scan.from_volumes(
+                {key: pair[name] for key, name in scan_keys(role).items() if name in pair}, percentiles, self.device
+            )
             for role in ("moving", "fixed")
         )
         if moving.grid.is_flat != fixed.grid.is_flat:
-            raise InputError(f"a slice and a volume cannot be registered: the shapes are {moving.grid.shape} and {fixed.grid.shape}")
+            raise InputError(
+                f"a slice and a volume cannot be registered: the shapes are {moving.grid.shape} and {fixed.grid.shape}"
+            )
         return moving, fixed
 
     @torch.no_grad()

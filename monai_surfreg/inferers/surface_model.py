@@ -29,7 +29,10 @@ class SurfacePreprocessing(Transform):
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> SurfacePreprocessing:
         """From a model file's preprocessing."""
-        return cls(SurfaceSpace(**{field.name: settings[field.name] for field in fields(SurfaceSpace)}), Phenotypes(**settings["phenotypes"]))
+        return cls(
+            SurfaceSpace(**{field.name: settings[field.name] for field in fields(SurfaceSpace)}),
+            Phenotypes(**settings["phenotypes"]),
+        )
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -38,7 +41,10 @@ class SurfacePreprocessing(Transform):
 
     def __call__(self, data: Case) -> dict[str, Tensor]:
         """One case."""
-        return {"surface": self.space.normalise(self.space.orient(data)[0], data["hemisphere"]), **self.phenotypes.encode(data)}
+        return {
+            "surface": self.space.normalise(self.space.orient(data)[0], data["hemisphere"]),
+            **self.phenotypes.encode(data),
+        }
 
     def select(self, cohort: SurfaceCohort, split: str | None, need_targets: bool) -> list[Case]:
         """The cases of a split, once it is known that they have the columns that the model needs."""
@@ -48,7 +54,11 @@ class SurfacePreprocessing(Transform):
 
 
 def fit_surface_preprocessing(
-    cohort: SurfaceCohort, task: str | None = None, standardize_targets: bool = True, pretrained: str | None = None, **options: Any
+    cohort: SurfaceCohort,
+    task: str | None = None,
+    standardize_targets: bool = True,
+    pretrained: str | None = None,
+    **options: Any,
 ) -> SurfacePreprocessing:
     """Fit on the training split. An encoder that was pretrained on surfaces keeps the space that it knows.
 
@@ -77,7 +87,14 @@ def build_sit(
     space, phenotypes = preprocessing.space, preprocessing.phenotypes
     num_patches, patch_vertices = space.patch_shape
     outputs = len(phenotypes.classes or phenotypes.targets) or 1
-    network = SiT(len(space.channels), outputs, num_patches=num_patches, patch_vertices=patch_vertices, num_confounds=len(phenotypes.confounds), **arguments)
+    network = SiT(
+        len(space.channels),
+        outputs,
+        num_patches=num_patches,
+        patch_vertices=patch_vertices,
+        num_confounds=len(phenotypes.confounds),
+        **arguments,
+    )
     if pretrained is not None:
         load_pretrained(network, pretrained)
     if freeze_encoder:

@@ -72,11 +72,17 @@ class SurfaceSpace:
         """A case's values on its own mesh, with the channels in the model's order."""
         if self.is_precut != ("array" in case):
             kinds = ("surface files", "pre-cut arrays")
-            raise InputError(f"the model takes {kinds[self.is_precut]}, whose vertex order differs from that of {kinds[not self.is_precut]}")
+            raise InputError(
+                f"the model takes {kinds[self.is_precut]}, whose vertex order differs from that of {kinds[not self.is_precut]}"
+            )
         surface: MetaTensor = read_case(case)
         if self.is_precut and list(surface.shape[1:]) != self.patch_shape:
-            raise InputError(f"{case['array']} has patches of shape {list(surface.shape[1:])}, but the model takes {self.patch_shape}")
-        return surface.as_tensor()[channel_order(channel_names(surface), self.channels, surface.meta["filename_or_obj"])]
+            raise InputError(
+                f"{case['array']} has patches of shape {list(surface.shape[1:])}, but the model takes {self.patch_shape}"
+            )
+        return surface.as_tensor()[
+            channel_order(channel_names(surface), self.channels, surface.meta["filename_or_obj"])
+        ]
 
     def orient(self, case: Case) -> tuple[Tensor, np.ndarray]:
         """A case on ico6 as a left hemisphere, in one resampling, and the matrix that turned its sphere."""
@@ -95,7 +101,10 @@ class SurfaceSpace:
 
     def check_resemblance(self, values: Tensor) -> None:
         """Refuse an oriented map that is plainly not in the training data's space: its prediction would mean nothing."""
-        if self.reference is not None and (found := float(map_correlation(values, self.reference))) < self.least_correlation:
+        if (
+            self.reference is not None
+            and (found := float(map_correlation(values, self.reference))) < self.least_correlation
+        ):
             raise InputError(
                 f"the maps correlate only {found:.2f} with the training mean; check the hemisphere, the channels, "
                 "and that the sphere is registered to the template that training used"
@@ -132,7 +141,11 @@ def _mean_map(space: SurfaceSpace, cases: Sequence[Case]) -> Tensor:
 
 
 def fit_surface_space(
-    train: Sequence[Case], validation: Sequence[Case], patch_level: int = 2, normalization: str = "vertex", align: bool = False
+    train: Sequence[Case],
+    validation: Sequence[Case],
+    patch_level: int = 2,
+    normalization: str = "vertex",
+    align: bool = False,
 ) -> SurfaceSpace:
     """Check every file that training will read, and fit the orientation and the scaling on the training cases.
 
@@ -145,7 +158,9 @@ def fit_surface_space(
     names = inspect_cases(cases, lambda case: channel_names(read_case(case)))
     precut = "array" in cases[0]
     shape = read_case(cases[0]).shape[1:] if precut else patch_table(patch_level).shape
-    space = SurfaceSpace(agree_on_channels(names[: len(train)]), None if precut else patch_level, list(shape), MIRROR.tolist())
+    space = SurfaceSpace(
+        agree_on_channels(names[: len(train)]), None if precut else patch_level, list(shape), MIRROR.tolist()
+    )
     found = {case["id"]: channels for case, channels in zip(cases, names, strict=True)}
     inspect_cases(cases, lambda case: channel_order(found[case["id"]], space.channels, case["id"]))
     sides = [[case for case in train if case["hemisphere"] == side] for side in HEMISPHERES]
@@ -164,12 +179,19 @@ def _fit_right_to_left(left: Tensor, mirrored_right: Tensor) -> np.ndarray:
     sphere = icosphere()
     best, matrix = float(map_correlation(left, mirrored_right)), MIRROR
     for flip, least_gain in ((np.eye(3), 0.01), (MIRROR, 0.1)):
-        rotation, correlation = fit_rotation(resample_sphere(mirrored_right, sphere, sphere, flip), sphere, left, sphere)
+        rotation, correlation = fit_rotation(
+            resample_sphere(mirrored_right, sphere, sphere, flip), sphere, left, sphere
+        )
         if correlation > max(best + least_gain, 0.3):
             best, matrix = correlation, rotation @ flip @ MIRROR
     is_mirrored = bool(np.linalg.det(matrix) < 0)
     angle = np.degrees(Rotation.from_matrix(matrix @ MIRROR if is_mirrored else matrix).magnitude())
-    logger.info("Right hemispheres are %sturned by %.1f degrees; they then correlate %.2f with left ones.", "mirrored and " * is_mirrored, angle, best)
+    logger.info(
+        "Right hemispheres are %sturned by %.1f degrees; they then correlate %.2f with left ones.",
+        "mirrored and " * is_mirrored,
+        angle,
+        best,
+    )
     return matrix
 
 
@@ -180,9 +202,15 @@ def _with_statistics(space: SurfaceSpace, sides: Sequence[Sequence[Case]], norma
     if not space.is_precut:
         reference = (moments[1].sum(0) / moments[0].sum(0)).float()
         typical = min(float(map_correlation(values, reference)) for maps in samples for values in maps)
-        space = replace(space, reference=space.reference if space.align else reference, least_correlation=round(0.3 * typical, 2) if typical > 0.5 else -1.0)
+        space = replace(
+            space,
+            reference=space.reference if space.align else reference,
+            least_correlation=round(0.3 * typical, 2) if typical > 0.5 else -1.0,
+        )
     if normalization == "channel":
-        moments = moments.sum((1, *(axis + 1 for axis in vertex_axes)), keepdim=True).expand(-1, 2, *[-1] * (moments.ndim - 2))
+        moments = moments.sum((1, *(axis + 1 for axis in vertex_axes)), keepdim=True).expand(
+            -1, 2, *[-1] * (moments.ndim - 2)
+        )
     count, total, squares = moments
     mean = total / count
     variance = (squares / count - mean**2).clamp(min=0)

@@ -57,7 +57,11 @@ class WorkingSpace:
     @property
     def settings(self) -> dict[str, Any]:
         """The arguments that rebuild this space."""
-        return {field.name: getattr(self, field.name) for field in fields(self) if field.name != "template" or self.template is not None}
+        return {
+            field.name: getattr(self, field.name)
+            for field in fields(self)
+            if field.name != "template" or self.template is not None
+        }
 
     def centred_on(self, grid: Grid) -> Grid:
         """The working grid in the middle of a scan's field of view."""
@@ -70,7 +74,9 @@ class WorkingSpace:
         centred = Grid.centred(shape, steps, grid.centre)
         # Where the two lattices are alike but half a voxel apart, a shift saves the blur of interpolating.
         inverse = grid.matrix_to(centred)
-        alike = np.isclose(np.abs(inverse[:3, :3]).max(1), 1, atol=1e-4) & np.isclose(inverse[:3, 3] % 1, 0.5, atol=1e-3)
+        alike = np.isclose(np.abs(inverse[:3, :3]).max(1), 1, atol=1e-4) & np.isclose(
+            inverse[:3, 3] % 1, 0.5, atol=1e-3
+        )
         return Grid(centred.shape, centred.affine @ affine_matrix(1, 0.5 * alike))
 
     def aligned_to(self, scan: Scan) -> Grid:
@@ -152,13 +158,13 @@ def fit_working_space(
     return _with_template(space, reference, [] if cohort.atlas else training[:_TEMPLATE_SCANS])
 
 
-def _choose_grid(
-    surveys: Sequence[_Survey], size: Any, spacing: Any, aligned: bool
-) -> tuple[list[int], list[float]]:
+def _choose_grid(surveys: Sequence[_Survey], size: Any, spacing: Any, aligned: bool) -> tuple[list[int], list[float]]:
     dims = 2 if surveys[0].grid.is_flat else 3
     if (size is not None and len(size) != dims) or (spacing is not None and len(spacing) not in (1, dims)):
         raise InputError(f"the scans are {dims}-D, so --spatial_size takes {dims} numbers, and --spacing one or {dims}")
-    reach = [np.abs((box.corners - (box if aligned else grid).centre) @ _working_axes(grid)).max(0) for grid, box in surveys]
+    reach = [
+        np.abs((box.corners - (box if aligned else grid).centre) @ _working_axes(grid)).max(0) for grid, box in surveys
+    ]
     extent = 2 * (_AFFINE_MARGIN * np.median(reach, axis=0) if aligned else np.quantile(reach, 0.9, axis=0))[:dims]
     if spacing is None:
         native = np.median([grid.spacing[np.array(grid.shape) > 1].min() for grid, _ in surveys])
@@ -167,7 +173,9 @@ def _choose_grid(
     if size is None:
         size = _SIZE_MULTIPLE * np.maximum(np.ceil(extent / spacing / _SIZE_MULTIPLE - 0.25), 1)
     if np.prod(size, dtype=float) > 512**3:
-        raise InputError(f"a working grid of {np.prod(size, dtype=float):.3g} voxels is past the limit of 512^3; raise --spacing")
+        raise InputError(
+            f"a working grid of {np.prod(size, dtype=float):.3g} voxels is past the limit of 512^3; raise --spacing"
+        )
     return [int(voxels) for voxels in size], np.broadcast_to(spacing, dims).astype(float).tolist()
 
 

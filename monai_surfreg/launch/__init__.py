@@ -2,4 +2,4 @@
 
 from monai_surfreg.launch.start import start_bundle
 
-__all__ = ['start_bundle']
+__all__ = ["start_bundle"]

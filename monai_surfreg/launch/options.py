@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from monai_surfreg.data.phenotypes import TASKS
-from monai_surfreg.inferers.surface_space import NORMALIZATIONS
-from monai_surfreg.networks.sit import HEADS_BY_SIZE
 from monai_surfreg.devices import PRECISIONS, select_device
 from monai_surfreg.engines.optimizers import OPTIMIZERS
 from monai_surfreg.inferers.stages import parse_stages
+from monai_surfreg.inferers.surface_space import NORMALIZATIONS
 from monai_surfreg.losses.similarity import SIMILARITIES
 from monai_surfreg.networks.architectures import REGISTRATION_ARCHITECTURES
+from monai_surfreg.networks.sit import HEADS_BY_SIZE
 
 
 class Option(NamedTuple):
@@ -54,16 +54,24 @@ def one_of(names: Iterable[str]) -> Callable[[Any], str]:
     return parse
 
 
-def number(least: float = 0, most: float = math.inf, whole: bool = False, above: bool = False) -> Callable[[Any], float]:
+def number(
+    least: float = 0, most: float = math.inf, whole: bool = False, above: bool = False
+) -> Callable[[Any], float]:
     """A finite number from ``least`` (or ``above`` it) to ``most``."""
-    expected = f"expected a {'whole ' * whole}number {'above' if above else 'from'} {least}" + f" up to {most}" * (most < math.inf)
+    expected = f"expected a {'whole ' * whole}number {'above' if above else 'from'} {least}" + f" up to {most}" * (
+        most < math.inf
+    )
 
     def parse(value: Any) -> float:
         try:
             result = float(str(value))
         except ValueError:
             raise ValueError(expected) from None
-        if not (math.isfinite(result) and least <= result <= most) or (above and result == least) or (whole and result % 1):
+        if (
+            not (math.isfinite(result) and least <= result <= most)
+            or (above and result == least)
+            or (whole and result % 1)
+        ):
             raise ValueError(expected)
         return int(result) if whole else result
 
@@ -85,14 +93,20 @@ def numbers(parse_one: Callable[[Any], float], counts: tuple[int, ...]) -> Calla
 positive, count = number(above=True), number(1, whole=True)
 
 OPTIONS = {
-    "dataset_dir": Option(path, "Folder of the data, with subjects.csv if it has one. Left out: a generated demo cohort"),
+    "dataset_dir": Option(
+        path, "Folder of the data, with subjects.csv if it has one. Left out: a generated demo cohort"
+    ),
     "manifest": Option(path, "A manifest kept elsewhere"),
     "output_dir": Option(path, "Folder for the results. Left out: a new numbered folder under runs/"),
     "resume": Option(flag, "Go on with the run in --output_dir"),
     "checkpoint": Option(path, "The model file"),
-    "split": Option(one_of(("train", "validation", "test", "all")), "train, validation, test or all. Left out: test if there is one"),
+    "split": Option(
+        one_of(("train", "validation", "test", "all")), "train, validation, test or all. Left out: test if there is one"
+    ),
     "device": Option(lambda name: str(select_device(name)), "cpu, cuda or cuda:N. Left out: CUDA where there is one"),
-    "precision": Option(one_of(PRECISIONS), "bfloat16 or float32. Left out: bfloat16 where the hardware does it natively"),
+    "precision": Option(
+        one_of(PRECISIONS), "bfloat16 or float32. Left out: bfloat16 where the hardware does it natively"
+    ),
     "seed": Option(number(0, 2**32 - 1, whole=True), "Seed of the weights, the order of the data and the augmentation"),
     "max_minutes": Option(positive, "Train for this long. The schedule spans it, so the run is not exactly repeatable"),
     "batch_size": Option(count, "Cases in a training step"),
@@ -103,10 +117,17 @@ OPTIONS = {
     "max_grad_norm": Option(number(), "Clip the gradient to this norm; 0 for no clipping"),
     "augment": Option(flag, "Augment the training data"),
     "architecture": Option(one_of(REGISTRATION_ARCHITECTURES), ", ".join(REGISTRATION_ARCHITECTURES)),
-    "diffeomorphic": Option(flag, "Predict a velocity and integrate it. In evaluation and inference: only for the authors' files"),
+    "diffeomorphic": Option(
+        flag, "Predict a velocity and integrate it. In evaluation and inference: only for the authors' files"
+    ),
     "iterations": Option(count, "Training steps. Left out, and without --max_minutes: 20,000"),
-    "spatial_size": Option(numbers(number(4, 1024, whole=True), (2, 3)), "Voxels of the working grid along R, A, S. Left out: from the data"),
-    "spacing": Option(numbers(positive, (1, 2, 3)), "Millimetres between voxels of the working grid. Left out: from the data"),
+    "spatial_size": Option(
+        numbers(number(4, 1024, whole=True), (2, 3)),
+        "Voxels of the working grid along R, A, S. Left out: from the data",
+    ),
+    "spacing": Option(
+        numbers(positive, (1, 2, 3)), "Millimetres between voxels of the working grid. Left out: from the data"
+    ),
     "similarity": Option(one_of(SIMILARITIES), ", ".join(SIMILARITIES)),
     "smoothness": Option(number(), "Weight of the penalty on the field's gradient"),
     "folding": Option(number(), "Weight of the penalty on folds"),
@@ -118,7 +139,9 @@ OPTIONS = {
     "task": Option(one_of(TASKS), "regression or classification"),
     "size": Option(one_of(HEADS_BY_SIZE), "tiny, small or base"),
     "patch_level": Option(number(1, 5, whole=True), "1 to 5: 80, 320, 1280, 5120 or 20480 patches"),
-    "normalization": Option(one_of(NORMALIZATIONS), "z-scores of the training group for each vertex, or for each channel"),
+    "normalization": Option(
+        one_of(NORMALIZATIONS), "z-scores of the training group for each vertex, or for each channel"
+    ),
     "align": Option(flag, "Rotate each case onto the training mean, for spheres that are not registered"),
     "epochs": Option(count, "Passes over the training set. Left out, and without --max_minutes: 100"),
     "weight_decay": Option(number(), "Decay of the weight matrices"),

@@ -14,7 +14,16 @@ from filelock import FileLock, Timeout
 from monai_surfreg.errors import InputError, raise_problems
 from monai_surfreg.files import atomic_path
 
-_RESULTS = ("model.pt", "last.pt", "history.csv", "results.csv", "predictions.csv", "summary.json", "*/warp*.nii.gz", "*/*attention*.gii")
+_RESULTS = (
+    "model.pt",
+    "last.pt",
+    "history.csv",
+    "results.csv",
+    "predictions.csv",
+    "summary.json",
+    "*/warp*.nii.gz",
+    "*/*attention*.gii",
+)
 _SETTINGS_NAME = "settings.json"
 _FREE_TO_CHANGE = ("output_dir", "resume", "device", "precision", "iterations", "epochs", "max_minutes")
 
@@ -50,7 +59,9 @@ def claim_folder(folder: Path, settings: Mapping[str, Any], resume: bool) -> Non
     atexit.register(_release, lock, folder.absolute())
     if (result := _first_result(folder)) is not None:
         if not resume:
-            raise InputError(f"--output_dir {folder} already holds {result.name}; choose a new folder, or add --resume true")
+            raise InputError(
+                f"--output_dir {folder} already holds {result.name}; choose a new folder, or add --resume true"
+            )
         _check_same_settings(folder / _SETTINGS_NAME, settings)
     with atomic_path(folder / _SETTINGS_NAME) as partial:
         partial.write_text(json.dumps(settings, indent=2) + "\n")
@@ -61,7 +72,9 @@ def _check_same_settings(path: Path, settings: Mapping[str, Any]) -> None:
         raise InputError(f"{path} is missing, so there is no run to resume there; choose a new --output_dir")
     earlier = json.loads(path.read_text())
     if earlier["config"] != settings["config"]:
-        raise InputError(f"{path.parent} holds a run of {earlier['config']}, not of {settings['config']}; choose a new --output_dir")
+        raise InputError(
+            f"{path.parent} holds a run of {earlier['config']}, not of {settings['config']}; choose a new --output_dir"
+        )
     raise_problems(
         [
             f"--{name} is {value}, but the run in {path.parent} had {earlier[name]}; resume with the same options"

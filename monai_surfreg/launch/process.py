@@ -34,7 +34,11 @@ def tune_process() -> None:
 def report_error(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
     """An exception hook that gives a user's mistake one ``error:`` line. A bug keeps its traceback."""
     cause: BaseException | None = find_input_error(error)
-    if cause is None and str(error).startswith("Failed to instantiate") and "unexpected keyword" in str(error.__cause__):
+    if (
+        cause is None
+        and str(error).startswith("Failed to instantiate")
+        and "unexpected keyword" in str(error.__cause__)
+    ):
         cause = ValueError(f"{error.__cause__}; check the spelling of the override")
     if cause is not None:
         print(f"\nerror: {cause}", file=sys.stderr)  # on a line of its own, below any progress bar

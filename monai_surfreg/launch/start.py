@@ -57,7 +57,12 @@ def _restore_typed_paths(parser: ConfigParser) -> None:
     for word, following in zip(sys.argv, [*sys.argv[1:], "--"], strict=True):
         flag, has_value, value = word.partition("=")
         name = flag.removeprefix("--").replace("-", "_")
-        if flag.startswith("--") and name in OPTIONS and OPTIONS[name].parse is path and (has_value or not following.startswith("--")):
+        if (
+            flag.startswith("--")
+            and name in OPTIONS
+            and OPTIONS[name].parse is path
+            and (has_value or not following.startswith("--"))
+        ):
             parser[name] = value if has_value else following
 
 
@@ -71,7 +76,9 @@ def _check_names(workflow: ConfigWorkflow, run_arguments: dict[str, Any]) -> Non
             print(f"--{name:<16}{OPTIONS[name].meaning}{default}")
         raise SystemExit(0)
     text = repr(config)
-    problems = [] if workflow.run_id in workflow.parser else [f"this config has no run id {workflow.run_id}; leave the id out"]
+    problems = (
+        [] if workflow.run_id in workflow.parser else [f"this config has no run id {workflow.run_id}; leave the id out"]
+    )
     for name in config:
         if name not in defaults and name != workflow.parser.meta_key and f"@{name}" not in text:
             hint = "".join(f"did you mean --{near}? " for near in difflib.get_close_matches(name, known, n=1))
@@ -82,7 +89,9 @@ def _check_names(workflow: ConfigWorkflow, run_arguments: dict[str, Any]) -> Non
 def _parse_options(parser: ConfigParser) -> dict[str, Any]:
     options, problems = {}, []
     for name, value in parser.get().items():
-        if name not in OPTIONS or isinstance(value, dict) or str(value).startswith(("$", "@", "%")):  # MONAI's own syntax
+        if (
+            name not in OPTIONS or isinstance(value, dict) or str(value).startswith(("$", "@", "%"))
+        ):  # MONAI's own syntax
             continue
         try:
             options[name] = None if value is None else OPTIONS[name].parse(value)
@@ -99,6 +108,10 @@ def _claim_output(parser: ConfigParser, name: str, options: dict[str, Any]) -> N
         if resume:
             raise InputError("--resume needs the --output_dir of the run to go on with")
         folder = numbered_folder(name)
-    absolute = {key: str(Path(value).resolve()) for key, value in options.items() if value and key in OPTIONS and OPTIONS[key].parse is path and Path(value).exists()}
+    absolute = {
+        key: str(Path(value).resolve())
+        for key, value in options.items()
+        if value and key in OPTIONS and OPTIONS[key].parse is path and Path(value).exists()
+    }
     claim_folder(Path(folder), {"config": name, **options, **absolute}, resume)
     parser["output_dir"] = str(folder)

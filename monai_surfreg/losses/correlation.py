@@ -30,7 +30,11 @@ class LocalCorrelationLoss(ImageLoss):
     def _statistics(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         image = standardise(image)
         mean = local_mean(image, self.window)
-        return image, mean, torch.addcmul(local_mean(image.square(), self.window), mean, mean, value=-1).add_(self.variance_floor)
+        return (
+            image,
+            mean,
+            torch.addcmul(local_mean(image.square(), self.window), mean, mean, value=-1).add_(self.variance_floor),
+        )
 
     def against(self, fixed: Tensor) -> Comparison:
         """See :class:`ImageLoss`."""
@@ -39,7 +43,9 @@ class LocalCorrelationLoss(ImageLoss):
         def compare(warped: Tensor, mask: Tensor | None) -> Tensor:
             warped, mean, variance = self._statistics(warped)
             # With the floor in the covariance too, an image matches itself best, even where it is flat.
-            covariance = torch.addcmul(local_mean(warped * fixed, self.window), mean, fixed_mean, value=-1).add_(self.variance_floor)
+            covariance = torch.addcmul(local_mean(warped * fixed, self.window), mean, fixed_mean, value=-1).add_(
+                self.variance_floor
+            )
             return 1 - weighted_mean(covariance * (variance * fixed_variance).rsqrt(), mask)
 
         return compare

@@ -5,10 +5,9 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable
 
-import torch
 from torch import Tensor, nn
 
-from monai_surfreg.geometry.sampling import at_least_float32
+from monai_surfreg.geometry.precision import at_least_float32, without_autocast
 
 Comparison = Callable[[Tensor, Tensor | None], Tensor]
 
@@ -40,5 +39,5 @@ class ImageLoss(nn.Module):
         """Two ``(B, C, *spatial)`` images, and optional ``(B, 1, *spatial)`` weights, to a scalar."""
         if warped.shape != fixed.shape:
             raise ValueError(f"the images differ in shape: {tuple(warped.shape)} and {tuple(fixed.shape)}")
-        with torch.autocast(fixed.device.type, enabled=False):
+        with without_autocast(fixed):
             return self.against(fixed)(warped, mask)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from monai_surfreg.geometry import jacobian_determinant
 from monai_surfreg.geometry.fields import check_field
-from monai_surfreg.geometry.sampling import at_least_float32
+from monai_surfreg.geometry.precision import at_least_float32
 
 
 class GradientLoss(nn.Module):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from monai_surfreg.errors import InputError
-from monai_surfreg.geometry.sampling import at_least_float32
+from monai_surfreg.geometry.precision import at_least_float32
 from monai_surfreg.losses.correlation import LocalCorrelationLoss
 from monai_surfreg.losses.image_loss import Comparison, ImageLoss, weighted_mean
 from monai_surfreg.losses.information import JointHistogramLoss

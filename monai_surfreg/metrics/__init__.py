@@ -2,8 +2,15 @@
 
 from monai_surfreg.metrics.overlap import LabelDiceMetric, dice_per_label
 from monai_surfreg.metrics.pair_report import summarise_pairs
+from monai_surfreg.metrics.phenotype_report import PhenotypeScores
 from monai_surfreg.metrics.regularity import FoldingMetric
 from monai_surfreg.metrics.validation import RegistrationScores
-from monai_surfreg.metrics.phenotype_report import PhenotypeScores
 
-__all__ = ["PhenotypeScores", 'FoldingMetric', 'LabelDiceMetric', 'RegistrationScores', 'dice_per_label', 'summarise_pairs']
+__all__ = [
+    "FoldingMetric",
+    "LabelDiceMetric",
+    "PhenotypeScores",
+    "RegistrationScores",
+    "dice_per_label",
+    "summarise_pairs",
+]

@@ -15,7 +15,9 @@ from monai_surfreg.data.tables import spreadsheet_text
 
 def output_columns(phenotypes: Phenotypes) -> list[str]:
     """The column of each network output: ``prediction``, ``prediction_<name>`` or ``probability_<class>``."""
-    return [f"probability_{name}" for name in phenotypes.classes] or [name.replace("target", "prediction", 1) for name in phenotypes.targets]
+    return [f"probability_{name}" for name in phenotypes.classes] or [
+        name.replace("target", "prediction", 1) for name in phenotypes.targets
+    ]
 
 
 def prediction_row(case: Mapping[str, Any], outputs: Sequence[float], phenotypes: Phenotypes) -> dict[str, Any]:
@@ -39,18 +41,31 @@ class PhenotypeScores:
     def __call__(self, output: Tensor, target: Tensor) -> dict[str, Tensor]:
         """The network's output and the encoded target."""
         if self.phenotypes.classes:  # accuracy moves in steps too coarse to rank models on a small split
-            return {"loss": -output.log_softmax(1).gather(1, target[:, None])[:, 0], "accuracy": output.argmax(1) == target}
+            return {
+                "loss": -output.log_softmax(1).gather(1, target[:, None])[:, 0],
+                "accuracy": output.argmax(1) == target,
+            }
         errors = (self.phenotypes.decode(output) - self.phenotypes.decode(target)).abs().unbind(1)
-        scores = {name.replace("target", "mae", 1): error for name, error in zip(self.phenotypes.targets, errors, strict=True)}
+        scores = {
+            name.replace("target", "mae", 1): error for name, error in zip(self.phenotypes.targets, errors, strict=True)
+        }
         return scores if len(scores) == 1 else {"standardized_mae": (output - target).abs().mean(1), **scores}
 
 
-def pool_hemispheres(rows: Sequence[Mapping[str, Any]], phenotypes: Phenotypes) -> tuple[np.ndarray, np.ndarray, list[str]]:
+def pool_hemispheres(
+    rows: Sequence[Mapping[str, Any]], phenotypes: Phenotypes
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """Mean outputs, targets and person for each visit: the rows of one person that have the same targets."""
     visits = defaultdict(list)
     for row in rows:
-        visits[spreadsheet_text(row["subject"]), *_targets(row, phenotypes)].append([float(row[name]) for name in output_columns(phenotypes)])
-    return np.array([np.mean(outputs, 0) for outputs in visits.values()]), np.array([key[1:] for key in visits]), [key[0] for key in visits]
+        visits[spreadsheet_text(row["subject"]), *_targets(row, phenotypes)].append(
+            [float(row[name]) for name in output_columns(phenotypes)]
+        )
+    return (
+        np.array([np.mean(outputs, 0) for outputs in visits.values()]),
+        np.array([key[1:] for key in visits]),
+        [key[0] for key in visits],
+    )
 
 
 def _targets(row: Mapping[str, Any], phenotypes: Phenotypes) -> list[float]:
@@ -81,6 +96,7 @@ def summarise_predictions(rows: Sequence[Mapping[str, Any]], phenotypes: Phenoty
     summary |= {key: float(values.mean()) for key, values in by_target.items()}
     if len(phenotypes.targets) > 1:
         summary["targets"] = {
-            target: {key: float(values[index]) for key, values in by_target.items()} for index, target in enumerate(phenotypes.targets)
+            target: {key: float(values[index]) for key, values in by_target.items()}
+            for index, target in enumerate(phenotypes.targets)
         }
     return summary

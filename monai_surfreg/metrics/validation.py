@@ -30,4 +30,7 @@ class RegistrationScores:
         if labels is None:
             return scores
         cases = zip(labels[:, 0], warp_image(labels[:, :1], field, "nearest")[:, 0], labels[:, 1], strict=True)
-        return {"dice": torch.stack([torch.tensor([*shared_label_dice(*case).values()]).mean() for case in cases]), **scores}
+        return {
+            "dice": torch.stack([torch.tensor([*shared_label_dice(*case).values()]).mean() for case in cases]),
+            **scores,
+        }

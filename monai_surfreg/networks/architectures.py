@@ -12,7 +12,11 @@ from monai_surfreg.networks.sit import SiT
 from monai_surfreg.networks.symtrans import SymTrans
 from monai_surfreg.networks.voxelmorph import VoxelMorphBaseline
 
-REGISTRATION_ARCHITECTURES: dict[str, Callable[..., DescribedNetwork]] = {"symtrans": SymTrans, "pyramid": PyramidSymTrans, "voxelmorph": VoxelMorphBaseline}
+REGISTRATION_ARCHITECTURES: dict[str, Callable[..., DescribedNetwork]] = {
+    "symtrans": SymTrans,
+    "pyramid": PyramidSymTrans,
+    "voxelmorph": VoxelMorphBaseline,
+}
 ARCHITECTURES = {**REGISTRATION_ARCHITECTURES, "sit": SiT, "masked_patches": MaskedPatchPredictor}
 
 
@@ -21,7 +25,9 @@ def architecture_of(network: DescribedNetwork) -> str:
     for name, architecture in ARCHITECTURES.items():
         if type(network) is architecture:
             return name
-    raise ValueError(f"a model file can hold only {', '.join(ARCHITECTURES)}; save a {type(network).__name__} with torch.save")
+    raise ValueError(
+        f"a model file can hold only {', '.join(ARCHITECTURES)}; save a {type(network).__name__} with torch.save"
+    )
 
 
 def build_network(architecture: str, **arguments: Any) -> DescribedNetwork:

@@ -50,9 +50,13 @@ class TokenReduction(nn.Module):
         """``(B, *spatial, C)`` to ``(B, windows, C)``."""
         stride, padding = self.stride, self.stride // 2
         # An odd stride leaves a single token without a whole window; it gets the partial one.
-        starts = [range(-padding, max(int(size) + padding - stride, 1 - padding), stride) for size in tokens.shape[1:-1]]
+        starts = [
+            range(-padding, max(int(size) + padding - stride, 1 - padding), stride) for size in tokens.shape[1:-1]
+        ]
         if math.prod(map(len, starts)) > _MOST_LOOPED_WINDOWS and min(tokens.shape[1:-1]) > 1:
-            reduced = convolve(tokens_to_image(tokens), self.weight, stride=stride, padding=padding, groups=len(self.weight))
+            reduced = convolve(
+                tokens_to_image(tokens), self.weight, stride=stride, padding=padding, groups=len(self.weight)
+            )
             return image_to_tokens(reduced).flatten(1, -2)
         return torch.stack([self._reduce_window(tokens, corner) for corner in itertools.product(*starts)], 1)
 
@@ -77,7 +81,9 @@ class CEMSA(nn.Module):
     def __init__(self, channels: int, num_heads: int, reduction: int = 1, spatial_dims: int = 3) -> None:
         super().__init__()
         if channels % num_heads or reduction < 1:
-            raise ValueError(f"need heads that divide channels and reduction >= 1, got {num_heads}, {channels}, {reduction}")
+            raise ValueError(
+                f"need heads that divide channels and reduction >= 1, got {num_heads}, {channels}, {reduction}"
+            )
         conv = Conv[Conv.CONV, spatial_dims]
         self.num_heads = num_heads
         self.depthwise = conv(channels, channels, 3, padding=1, groups=channels)
@@ -86,7 +92,9 @@ class CEMSA(nn.Module):
         self.project = nn.Linear(channels, channels)
         self.reduce: nn.Module = nn.Flatten(1, -2)
         if reduction > 1:
-            self.reduce = nn.Sequential(TokenReduction(spatial_dims, channels, reduction), nn.LayerNorm(channels, NORM_EPS))
+            self.reduce = nn.Sequential(
+                TokenReduction(spatial_dims, channels, reduction), nn.LayerNorm(channels, NORM_EPS)
+            )
 
     def forward(self, tokens: Tensor) -> Tensor:
         """``(B, *spatial, C)`` to the same shape."""
@@ -109,7 +117,9 @@ class CEMSA(nn.Module):
 class CEMSABlock(nn.Module):
     """A pre-norm transformer block: :class:`CEMSA`, whose arguments it takes, then an MLP ``mlp_ratio`` times as wide."""
 
-    def __init__(self, channels: int, num_heads: int, reduction: int = 1, spatial_dims: int = 3, mlp_ratio: int = 4) -> None:
+    def __init__(
+        self, channels: int, num_heads: int, reduction: int = 1, spatial_dims: int = 3, mlp_ratio: int = 4
+    ) -> None:
         super().__init__()
         self.norm1 = nn.LayerNorm(channels, NORM_EPS)
         self.attention = CEMSA(channels, num_heads, reduction, spatial_dims)

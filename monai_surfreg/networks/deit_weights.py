@@ -19,7 +19,9 @@ def download_deit(size: str) -> str:
     try:
         return hf_hub_download(repository, "model.safetensors")
     except Exception as error:  # its HTTP client's exceptions have no base in common with its own
-        raise InputError(f"cannot download {repository}; fetch its model.safetensors by hand and give that file") from error
+        raise InputError(
+            f"cannot download {repository}; fetch its model.safetensors by hand and give that file"
+        ) from error
 
 
 def convert_deit_weights(state: Mapping[str, Tensor]) -> dict[str, Tensor]:

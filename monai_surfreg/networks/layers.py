@@ -8,7 +8,7 @@ from monai.networks.layers import Conv
 from torch import Tensor, nn
 
 from monai_surfreg.geometry import gaussian_smooth, integrate_velocity
-from monai_surfreg.geometry.sampling import at_least_float32
+from monai_surfreg.geometry.precision import at_least_float32
 from monai_surfreg.networks.cemsa import NORM_EPS
 
 
@@ -32,7 +32,9 @@ def channels_last(image: Tensor) -> Tensor:
 def check_pair(pair: Tensor, spatial_dims: int) -> None:
     """Refuse anything but a batch of moving and fixed images as two channels."""
     if pair.ndim != spatial_dims + 2 or pair.shape[1] != 2:
-        raise ValueError(f"expected (batch, moving and fixed, {spatial_dims} spatial axes), got shape {tuple(pair.shape)}")
+        raise ValueError(
+            f"expected (batch, moving and fixed, {spatial_dims} spatial axes), got shape {tuple(pair.shape)}"
+        )
 
 
 class ChannelsLastInstanceNorm(nn.Module):

@@ -34,7 +34,9 @@ class MaskedPatchPredictor(DescribedNetwork):
         self.encoder, self.mask_ratio = encoder, mask_ratio
         channels, _, vertices = encoder.input_shape
         self.mask_token = nn.Parameter(0.02 * torch.randn(1, 1, encoder.width))
-        self.decoder = nn.Sequential(nn.LayerNorm(encoder.width, NORM_EPS), nn.Linear(encoder.width, channels * vertices))
+        self.decoder = nn.Sequential(
+            nn.LayerNorm(encoder.width, NORM_EPS), nn.Linear(encoder.width, channels * vertices)
+        )
 
     def corrupt(self, embedded: Tensor) -> tuple[Tensor, Tensor]:
         """The corrupted ``(B, patches, width)`` embeddings, and ``(B, patches)`` booleans for the chosen ones."""
@@ -44,7 +46,9 @@ class MaskedPatchPredictor(DescribedNetwork):
         chosen = order.argsort(1) < max(round(self.mask_ratio * count), 1)
         others = embedded.gather(1, (source * count).long()[..., None].expand_as(embedded))
         corrupted = torch.where((chosen & (fate < _MASKED_SHARE + _SWAPPED_SHARE))[..., None], others, embedded)
-        return torch.where((chosen & (fate < _MASKED_SHARE))[..., None], self.mask_token.to(embedded.dtype), corrupted), chosen
+        return torch.where(
+            (chosen & (fate < _MASKED_SHARE))[..., None], self.mask_token.to(embedded.dtype), corrupted
+        ), chosen
 
     def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         """``(B, C, patches, vertices)`` to its reconstruction and the chosen patches, as ``MaskedPatchLoss`` takes them."""

@@ -12,7 +12,16 @@ from monai_surfreg.geometry import compose_fields, resize_field, warp_image
 from monai_surfreg.geometry.jacobian import central_differences
 from monai_surfreg.networks.cemsa import CEMSABlock, image_to_tokens, tokens_to_image
 from monai_surfreg.networks.described import DescribedNetwork
-from monai_surfreg.networks.layers import ChannelsLastInstanceNorm, FieldOutput, channels_last, check_pair, conv3, crop_like, pad_to_multiple, zeroed
+from monai_surfreg.networks.layers import (
+    ChannelsLastInstanceNorm,
+    FieldOutput,
+    channels_last,
+    check_pair,
+    conv3,
+    crop_like,
+    pad_to_multiple,
+    zeroed,
+)
 
 _HEAD_WIDTH = 16
 _FORCE_GROUPS = 4
@@ -22,7 +31,12 @@ class _Attention(nn.Sequential):
     """CEMSA blocks from image to image."""
 
     def __init__(self, spatial_dims: int, width: int, depth: int, reduction: int) -> None:
-        super().__init__(*(CEMSABlock(width, max(width // _HEAD_WIDTH, 1), reduction, spatial_dims, mlp_ratio=2) for _ in range(depth)))
+        super().__init__(
+            *(
+                CEMSABlock(width, max(width // _HEAD_WIDTH, 1), reduction, spatial_dims, mlp_ratio=2)
+                for _ in range(depth)
+            )
+        )
 
     def forward(self, image: Tensor) -> Tensor:
         return tokens_to_image(super().forward(image_to_tokens(image)))
@@ -37,7 +51,12 @@ class _Update(nn.Module):
         self.compare = conv3(spatial_dims, 2 * width, width)
         self.from_forces = conv3(spatial_dims, spatial_dims * _FORCE_GROUPS, width, bias=False) if forces else None
         self.from_above = Conv[Conv.CONVTRANS, spatial_dims](above, width, 2, 2, bias=False) if above else None
-        self.body = nn.Sequential(nn.LeakyReLU(0.1), conv3(spatial_dims, width, width), nn.LeakyReLU(0.1), _Attention(spatial_dims, width, depth, reduction))
+        self.body = nn.Sequential(
+            nn.LeakyReLU(0.1),
+            conv3(spatial_dims, width, width),
+            nn.LeakyReLU(0.1),
+            _Attention(spatial_dims, width, depth, reduction),
+        )
         self.head = zeroed(conv3(spatial_dims, width, spatial_dims))
 
     def forward(self, moving: Tensor, fixed: Tensor, above: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -45,7 +64,10 @@ class _Update(nn.Module):
         hidden = self.compare(torch.cat([total, difference], 1))
         if self.from_forces is not None:
             # Difference times gradient is the direction in which to move, which convolutions are slow to discover.
-            products = [image_to_tokens(difference * slope).unflatten(-1, (_FORCE_GROUPS, -1)).mean(-1) for slope in central_differences(total)]
+            products = [
+                image_to_tokens(difference * slope).unflatten(-1, (_FORCE_GROUPS, -1)).mean(-1)
+                for slope in central_differences(total)
+            ]
             hidden = hidden + self.from_forces(tokens_to_image(torch.cat(products, -1)))
         if self.from_above is not None:
             hidden = hidden + self.from_above(above)
@@ -82,9 +104,13 @@ class PyramidSymTrans(DescribedNetwork):
         super().__init__(locals())
         self.spatial_dims, self.output = spatial_dims, FieldOutput(diffeomorphic, field_smoothing, field_gain)
         self.encoders, self.updates = nn.ModuleList(), nn.ModuleList()
-        for below, width, above, depth, reduction in zip((1, *widths[:-1]), widths, (*widths[1:], 0), depths, reductions, strict=True):
+        for below, width, above, depth, reduction in zip(
+            (1, *widths[:-1]), widths, (*widths[1:], 0), depths, reductions, strict=True
+        ):
             # An even kernel keeps each coarse voxel in the middle of its fine ones, where resize_field expects it.
-            halve = Conv[Conv.CONV, spatial_dims](below, width, 4 if below == 1 else 2, 2, padding=int(below == 1), bias=False)
+            halve = Conv[Conv.CONV, spatial_dims](
+                below, width, 4 if below == 1 else 2, 2, padding=int(below == 1), bias=False
+            )
             layers = halve, ChannelsLastInstanceNorm(), nn.LeakyReLU(0.1), conv3(spatial_dims, width, width)
             self.encoders.append(nn.Sequential(*layers, _Attention(spatial_dims, width, depth, reduction)))
             self.updates.append(_Update(spatial_dims, width, above, depth, reduction, forces))
@@ -98,12 +124,14 @@ class PyramidSymTrans(DescribedNetwork):
             features = encoder(channels_last(features))
             levels.append(features.chunk(2))
         field, hidden = None, None
-        for update, (moving, fixed) in zip(reversed(self.updates), reversed(levels), strict=True):
+        for level, (moving, fixed) in reversed(list(enumerate(levels))):
             if field is not None:
                 field = resize_field(field, fixed.shape[2:])
                 moving = channels_last(warp_image(moving, field).to(fixed.dtype))
-            step, hidden = update(moving, fixed, hidden)
-            step = self.output(step)
+            step, hidden = self.updates[level](moving, fixed, hidden)
+            step = self.output(
+                step / 4**level
+            )  # wide, coarse levels would otherwise swing the field by many voxels a step
             field = step if field is None else compose_fields(field, step)
         assert field is not None
         return crop_like(resize_field(field, padded.shape[2:]), pair)

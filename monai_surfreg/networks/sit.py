@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from monai_surfreg.geometry.precision import without_autocast
 from monai_surfreg.networks.cemsa import NORM_EPS
 from monai_surfreg.networks.described import DescribedNetwork
 from monai_surfreg.networks.transformer import EncoderBlock
@@ -25,7 +26,9 @@ class ConfoundEmbedding(nn.Module):
     def forward(self, confounds: Tensor) -> Tensor:
         """``(B, num_confounds)`` to ``(B, 1, width)``. A batch of one is normalised by the running statistics."""
         norm, use_batch = self.norm, self.training and len(confounds) > 1
-        return self.linear(F.batch_norm(confounds, norm.running_mean, norm.running_var, norm.weight, norm.bias, use_batch))[:, None]
+        return self.linear(
+            F.batch_norm(confounds, norm.running_mean, norm.running_var, norm.weight, norm.bias, use_batch)
+        )[:, None]
 
 
 class SiT(DescribedNetwork):
@@ -57,7 +60,9 @@ class SiT(DescribedNetwork):
     ) -> None:
         super().__init__(locals())
         if size not in HEADS_BY_SIZE or not 0 <= patch_dropout < 1:
-            raise ValueError(f"size is one of {', '.join(HEADS_BY_SIZE)} and patch_dropout below 1, got {size!r}, {patch_dropout}")
+            raise ValueError(
+                f"size is one of {', '.join(HEADS_BY_SIZE)} and patch_dropout below 1, got {size!r}, {patch_dropout}"
+            )
         self.input_shape, self.patch_dropout = (in_channels, num_patches, patch_vertices), patch_dropout
         self.width = width = _HEAD_WIDTH * HEADS_BY_SIZE[size]
         self.patch_embedding = nn.Linear(in_channels * patch_vertices, width)
@@ -70,7 +75,9 @@ class SiT(DescribedNetwork):
     def embed(self, patches: Tensor, confounds: Tensor | None = None) -> Tensor:
         """``(B, C, patches, vertices)`` to ``(B, patches, width)``."""
         if tuple(patches.shape[1:]) != self.input_shape:
-            raise ValueError(f"expected a batch of {self.input_shape} channels, patches and vertices, got {tuple(patches.shape)}")
+            raise ValueError(
+                f"expected a batch of {self.input_shape} channels, patches and vertices, got {tuple(patches.shape)}"
+            )
         if (confounds is None) != (self.confound_embedding is None):
             raise ValueError(f"this network takes {self.arguments['num_confounds']} confounds")
         embedded = self.patch_embedding(patches.permute(0, 2, 3, 1).flatten(2))
@@ -86,7 +93,9 @@ class SiT(DescribedNetwork):
         tokens = self.to_sequence(self.embed(patches, confounds))
         if self.training and self.patch_dropout:
             count = self.input_shape[1]
-            kept = torch.rand(len(tokens), count, device=tokens.device).argsort(1)[:, : max(round(count * (1 - self.patch_dropout)), 1)]
+            kept = torch.rand(len(tokens), count, device=tokens.device).argsort(1)[
+                :, : max(round(count * (1 - self.patch_dropout)), 1)
+            ]
             tokens = tokens.gather(1, F.pad(kept + 1, (1, 0))[..., None].expand(-1, -1, self.width))
         for block in self.blocks:
             tokens = block(tokens, first_only=block is self.blocks[-1])
@@ -95,7 +104,7 @@ class SiT(DescribedNetwork):
     def forward(self, patches: Tensor, confounds: Tensor | None = None) -> Tensor:
         """``(B, C, patches, vertices)``, and ``(B, num_confounds)`` if any, to ``(B, out_channels)``."""
         features = self.forward_features(patches, confounds)
-        with torch.autocast(features.device.type, enabled=False):  # bfloat16 would round a prediction to two digits
+        with without_autocast(features):  # bfloat16 would round a prediction to two digits
             return self.head(features.to(self.positions.dtype))
 
     def freeze_encoder(self) -> None:

@@ -10,7 +10,15 @@ from torch import Tensor, nn
 
 from monai_surfreg.networks.cemsa import NORM_EPS, CEMSABlock, image_to_tokens, tokens_to_image
 from monai_surfreg.networks.described import DescribedNetwork
-from monai_surfreg.networks.layers import ChannelsLastInstanceNorm, FieldOutput, channels_last, check_pair, conv3, crop_like, zeroed
+from monai_surfreg.networks.layers import (
+    ChannelsLastInstanceNorm,
+    FieldOutput,
+    channels_last,
+    check_pair,
+    conv3,
+    crop_like,
+    zeroed,
+)
 
 
 def _join(skip: Tensor, upsampled: Tensor) -> Tensor:
@@ -21,7 +29,9 @@ def _join(skip: Tensor, upsampled: Tensor) -> Tensor:
 class TransformerLevel(nn.Module):
     """Patch embedding by a convolution, a run of CEMSA blocks and a norm, from image to image."""
 
-    def __init__(self, spatial_dims: int, in_channels: int, width: int, stride: int, depth: int, heads: int, reduction: int) -> None:
+    def __init__(
+        self, spatial_dims: int, in_channels: int, width: int, stride: int, depth: int, heads: int, reduction: int
+    ) -> None:
         super().__init__()
         self.embed = conv3(spatial_dims, in_channels, width, stride, bias=False)
         self.embed_norm = nn.LayerNorm(width, NORM_EPS)
@@ -85,7 +95,9 @@ class SymTrans(DescribedNetwork):
     ) -> None:
         super().__init__(locals())
         if not len(widths) == len(depths) == len(num_heads) == len(reductions) == len(decoder_depths) + 1:
-            raise ValueError("widths, depths, num_heads and reductions need one entry a level, and decoder_depths one fewer")
+            raise ValueError(
+                "widths, depths, num_heads and reductions need one entry a level, and decoder_depths one fewer"
+            )
         self.spatial_dims = dims = spatial_dims
         full, half = conv_widths
         transposed = Conv[Conv.CONVTRANS, dims]

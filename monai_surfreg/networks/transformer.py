@@ -31,7 +31,11 @@ class EncoderBlock(nn.Module):
         if first_only:
             tokens, queries = tokens[:, :1], queries[:, :, :1]
         # On a CPU, plain products beat the fused kernel at these lengths.
-        attended = _attention(queries, keys) @ values if tokens.is_cpu and tokens.shape[1] < 1000 else F.scaled_dot_product_attention(queries, keys, values)
+        attended = (
+            _attention(queries, keys) @ values
+            if tokens.is_cpu and tokens.shape[1] < 1000
+            else F.scaled_dot_product_attention(queries, keys, values)
+        )
         tokens = tokens + self.project(attended.transpose(1, 2).flatten(2))
         return tokens + self.mlp(self.norm2(tokens))
 
@@ -40,7 +44,10 @@ class EncoderBlock(nn.Module):
         return _attention(*self._heads(tokens)[:2])
 
     def _heads(self, tokens: Tensor) -> tuple[Tensor, ...]:
-        return tuple(part.transpose(1, 2) for part in self.qkv(self.norm1(tokens)).unflatten(-1, (3, self.num_heads, -1)).unbind(2))
+        return tuple(
+            part.transpose(1, 2)
+            for part in self.qkv(self.norm1(tokens)).unflatten(-1, (3, self.num_heads, -1)).unbind(2)
+        )
 
 
 def _attention(queries: Tensor, keys: Tensor) -> Tensor:

@@ -17,7 +17,9 @@ class VoxelMorphBaseline(DescribedNetwork):
     The arguments are those of :class:`SymTrans`.
     """
 
-    def __init__(self, spatial_dims: int = 3, diffeomorphic: bool = False, field_smoothing: float = 0.0, field_gain: float = 1.0) -> None:
+    def __init__(
+        self, spatial_dims: int = 3, diffeomorphic: bool = False, field_smoothing: float = 0.0, field_gain: float = 1.0
+    ) -> None:
         super().__init__(locals())
         self.spatial_dims = spatial_dims
         self.unet = VoxelMorphUNet(spatial_dims, 2, 32, channels=(16, 32, 32, 32, 32, 32), final_conv_channels=(16, 16))

@@ -46,6 +46,8 @@ class SaveAttentiond(Transform):
         for stem, members in groups.items():
             first, total, count = members[0][0], torch.zeros(()), torch.zeros(())
             for case, path in members:
-                values = resample_sphere(torch.from_numpy(read_maps(path)[0]), get_sphere(case["sphere"]), get_sphere(first["sphere"]))
+                values = resample_sphere(
+                    torch.from_numpy(read_maps(path)[0]), get_sphere(case["sphere"]), get_sphere(first["sphere"])
+                )
                 total, count = total + values.nan_to_num(0), count + ~values.isnan()
             _save(total / count, first, self.output_dir, stem)

@@ -13,18 +13,18 @@ import numpy as np
 import torch
 from monai.config import KeysCollection, NdarrayOrTensor
 from monai.data import MetaTensor
-from monai.transforms import MapTransform, Transform
+from monai.transforms import Transform
 from monai.utils import convert_to_tensor, ensure_tuple_rep
 from torch import Tensor
 
 from monai_surfreg.data.displacements import write_displacement
-from monai_surfreg.data.manifests import id_to_filename
 from monai_surfreg.data.volumes import from_batch, grid_of, to_batch
 from monai_surfreg.errors import InputError
 from monai_surfreg.geometry.fields import check_field
 from monai_surfreg.geometry.grids import transform_vectors
 from monai_surfreg.geometry.mapping import lift_field
-from monai_surfreg.geometry.sampling import MODES, at_least_float32, sample_image
+from monai_surfreg.geometry.precision import at_least_float32
+from monai_surfreg.geometry.sampling import MODES, sample_image
 from monai_surfreg.transforms.dictionary import NamedOutputTransform
 from monai_surfreg.transforms.saving import FileSaver, SaveKeysTransform
 
@@ -53,7 +53,9 @@ class ApplyDisplacement(Transform):
             raise InputError("the field holds NaN or infinite displacements")
         in_world = isinstance(image, MetaTensor) and isinstance(field, MetaTensor)
         if image.ndim != field.ndim and not in_world:
-            raise ValueError(f"the image must be channel-first: it has shape {tuple(image.shape)}, and the field {tuple(field.shape)}")
+            raise ValueError(
+                f"the image must be channel-first: it has shape {tuple(image.shape)}, and the field {tuple(field.shape)}"
+            )
         fixed = grid_of(field)
         moving = grid_of(image) if in_world else fixed
         positions = transform_vectors(fixed.matrix_to(moving), lift_field(displacement))
@@ -92,7 +94,13 @@ class ApplyDisplacementd(NamedOutputTransform):
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         """Warp each key's image."""
-        return {**data, **{name: self.transforms[key](data[key], data[self.field_key]) for key, name in self.keys_and_names(dict(data))}}
+        return {
+            **data,
+            **{
+                name: self.transforms[key](data[key], data[self.field_key])
+                for key, name in self.keys_and_names(dict(data))
+            },
+        }
 
 
 class SaveDisplacement(FileSaver):
@@ -101,7 +109,9 @@ class SaveDisplacement(FileSaver):
     def __call__(self, data: NdarrayOrTensor, filename: str | Path | None = None) -> NdarrayOrTensor:
         """Write a ``MetaTensor`` field that has the fixed image's affine, and pass it on."""
         if not isinstance(data, MetaTensor):
-            raise InputError("a field on disk needs the fixed image's geometry; pass MetaTensor(field, affine=fixed.affine)")
+            raise InputError(
+                "a field on disk needs the fixed image's geometry; pass MetaTensor(field, affine=fixed.affine)"
+            )
         write_displacement(self.claim(filename or "warp.nii.gz"), data)
         return data
 

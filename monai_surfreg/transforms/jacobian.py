@@ -27,7 +27,9 @@ class JacobianDeterminant(Transform):
 class JacobianDeterminantd(NamedOutputTransform):
     """Dictionary form of :class:`JacobianDeterminant`. Results go to ``names``; by default they replace the fields."""
 
-    def __init__(self, keys: KeysCollection, names: KeysCollection | None = None, allow_missing_keys: bool = False) -> None:
+    def __init__(
+        self, keys: KeysCollection, names: KeysCollection | None = None, allow_missing_keys: bool = False
+    ) -> None:
         super().__init__(keys, names, allow_missing_keys)
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
@@ -48,7 +50,9 @@ class CountFolds(Transform):
     def __call__(self, data: NdarrayOrTensor, mask: NdarrayOrTensor | None = None) -> Folds:
         """The count and the fraction."""
         field = convert_to_tensor(data)[None]
-        count, fraction = count_folds(field, None if mask is None else convert_to_tensor(mask, device=field.device)[None])
+        count, fraction = count_folds(
+            field, None if mask is None else convert_to_tensor(mask, device=field.device)[None]
+        )
         return Folds(int(count), float(fraction))
 
 

@@ -49,7 +49,12 @@ class SaveRegistrationd(Transform):
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         """Save what ``RegistrationInferer`` gives."""
         folder = self.output_dir / id_to_filename(data.get("id", ""))
-        writers = {"warp": write_displacement, "inverse_warp": write_displacement, "warped": write_volume, "warped_label": write_volume}
+        writers = {
+            "warp": write_displacement,
+            "inverse_warp": write_displacement,
+            "warped": write_volume,
+            "warped_label": write_volume,
+        }
         for key, write in writers.items():
             if key in data:
                 write(folder / f"{key}.nii.gz", data[key])

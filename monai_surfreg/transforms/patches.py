@@ -37,7 +37,9 @@ class ExtractIcospherePatches(Transform):
 class ExtractIcospherePatchesd(EachKeyTransform):
     """Dictionary form of :class:`ExtractIcospherePatches`."""
 
-    def __init__(self, keys: KeysCollection, patch_level: int = 2, fill: float | None = 0.0, allow_missing_keys: bool = False) -> None:
+    def __init__(
+        self, keys: KeysCollection, patch_level: int = 2, fill: float | None = 0.0, allow_missing_keys: bool = False
+    ) -> None:
         super().__init__(keys, ExtractIcospherePatches(patch_level, fill), allow_missing_keys)
 
 

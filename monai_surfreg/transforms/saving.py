@@ -64,5 +64,7 @@ class SaveKeysTransform(MapTransform):
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         """Save each key's value."""
         for key in self.key_iterator(data):
-            self.saver(data[key], Path(id_to_filename(str(data.get(self.id_key, ""))), f"{key}{self.saver.suffix(data[key])}"))
+            self.saver(
+                data[key], Path(id_to_filename(str(data.get(self.id_key, ""))), f"{key}{self.saver.suffix(data[key])}")
+            )
         return dict(data)

@@ -34,14 +34,20 @@ class ResampleSphere(Transform):
     def __call__(self, data: NdarrayOrTensor) -> Tensor:
         """The values on the target's vertices."""
         source = get_sphere(surface_meta(data, "sphere", self.sphere))
-        return with_meta(resample_sphere(convert_to_tensor(data), source, get_sphere(self.target)), data, sphere=self.target)
+        return with_meta(
+            resample_sphere(convert_to_tensor(data), source, get_sphere(self.target)), data, sphere=self.target
+        )
 
 
 class ResampleSphered(EachKeyTransform):
     """Dictionary form of :class:`ResampleSphere`."""
 
     def __init__(
-        self, keys: KeysCollection, target: str | Path = "ico6", sphere: str | Path | None = None, allow_missing_keys: bool = False
+        self,
+        keys: KeysCollection,
+        target: str | Path = "ico6",
+        sphere: str | Path | None = None,
+        allow_missing_keys: bool = False,
     ) -> None:
         super().__init__(keys, ResampleSphere(target, sphere), allow_missing_keys)
 
@@ -59,7 +65,9 @@ class MirrorHemisphere(Transform):
         """The values on the same sphere, with ``hemisphere`` set to ``to``."""
         values = convert_to_tensor(data)
         sides = data.meta.get("hemisphere") if isinstance(data, MetaTensor) and data.is_batch else None
-        flipped = [parse_hemisphere(side) != self.to for side in sides or [surface_meta(data, "hemisphere", self.hemisphere)]]
+        flipped = [
+            parse_hemisphere(side) != self.to for side in sides or [surface_meta(data, "hemisphere", self.hemisphere)]
+        ]
         if any(flipped):
             sphere = get_sphere(surface_meta(data, "sphere", self.sphere))
             chosen = torch.tensor(flipped, device=values.device).view(-1, *[1] * (values.ndim - 1))
@@ -89,7 +97,9 @@ class AlignSphere(Transform):
         max_angle_deg: how far the search reaches.
     """
 
-    def __init__(self, reference: NdarrayOrTensor, max_angle_deg: float = 45.0, sphere: str | Path | None = None) -> None:
+    def __init__(
+        self, reference: NdarrayOrTensor, max_angle_deg: float = 45.0, sphere: str | Path | None = None
+    ) -> None:
         self.reference, self.reference_sphere = convert_to_tensor(reference), surface_meta(reference, "sphere", sphere)
         self.max_angle_deg, self.sphere = max_angle_deg, sphere
 
@@ -97,7 +107,10 @@ class AlignSphere(Transform):
         """The ``(3, 3)`` rotation of a map, or ``(B, 3, 3)`` for a batch."""
         values, source = convert_to_tensor(data), get_sphere(surface_meta(data, "sphere", self.sphere))
         target = get_sphere(self.reference_sphere)
-        rotations = [fit_rotation(one, source, self.reference, target, self.max_angle_deg)[0] for one in values.reshape(-1, *values.shape[-2:])]
+        rotations = [
+            fit_rotation(one, source, self.reference, target, self.max_angle_deg)[0]
+            for one in values.reshape(-1, *values.shape[-2:])
+        ]
         return np.reshape(rotations, (*values.shape[:-2], 3, 3))
 
     def __call__(self, data: NdarrayOrTensor, rotation: np.ndarray | None = None) -> Tensor:
@@ -105,7 +118,9 @@ class AlignSphere(Transform):
         values, source = convert_to_tensor(data), get_sphere(surface_meta(data, "sphere", self.sphere))
         rotations = np.broadcast_to(self.fit(data) if rotation is None else rotation, (*values.shape[:-2], 3, 3))
         cases = zip(values.reshape(-1, *values.shape[-2:]), rotations.reshape(-1, 3, 3), strict=True)
-        aligned = torch.stack([resample_sphere(one, source, get_sphere(self.reference_sphere), turn) for one, turn in cases])
+        aligned = torch.stack(
+            [resample_sphere(one, source, get_sphere(self.reference_sphere), turn) for one, turn in cases]
+        )
         return with_meta(aligned.view(*values.shape[:-1], -1), data, sphere=self.reference_sphere)
 
 

@@ -45,7 +45,11 @@ class RandWarpSphere(RandomizableTransform):
     """
 
     def __init__(
-        self, prob: float = 0.5, max_displacement_deg: float = 3.0, max_angle_deg: float = 0.0, sphere: str | Path | None = None
+        self,
+        prob: float = 0.5,
+        max_displacement_deg: float = 3.0,
+        max_angle_deg: float = 0.0,
+        sphere: str | Path | None = None,
     ) -> None:
         super().__init__(prob)
         self.max_displacement_deg, self.max_angle_deg, self.sphere = max_displacement_deg, max_angle_deg, sphere
@@ -56,7 +60,9 @@ class RandWarpSphere(RandomizableTransform):
         self._changed = self.R.rand(count) < self.prob
         vectors = self.R.normal(size=(count, 3, 1 + controls))
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-        rotations = Rotation.from_rotvec(vectors[..., 0] * self.R.uniform(0, self.max_angle_deg, (count, 1)), degrees=True).as_matrix()
+        rotations = Rotation.from_rotvec(
+            vectors[..., 0] * self.R.uniform(0, self.max_angle_deg, (count, 1)), degrees=True
+        ).as_matrix()
         shifts = vectors[..., 1:] * np.sin(np.radians(self.max_displacement_deg))
         self._coefficients = np.concatenate([rotations, shifts], -1)
 
@@ -66,7 +72,9 @@ class RandWarpSphere(RandomizableTransform):
             self.randomize(data)
         values, sphere = convert_to_tensor(data), get_sphere(surface_meta(data, "sphere", self.sphere))
         if values.shape[-1] != len(sphere.vertices):
-            raise ValueError(f"there are values for {values.shape[-1]:,} vertices, but the sphere has {len(sphere.vertices):,}")
+            raise ValueError(
+                f"there are values for {values.shape[-1]:,} vertices, but the sphere has {len(sphere.vertices):,}"
+            )
         maps = values.reshape(-1, *values.shape[-2:]).clone()
         if self._changed.any():
             rows = torch.from_numpy(np.flatnonzero(self._changed)).to(values.device)
@@ -106,7 +114,12 @@ class RandWarpSphered(RandomizableTransform, MapTransform):
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         """Change each key's map by one draw."""
-        return {**data, **{key: self.transform(data[key], randomize=not index) for index, key in enumerate(self.key_iterator(data))}}
+        return {
+            **data,
+            **{
+                key: self.transform(data[key], randomize=not index) for index, key in enumerate(self.key_iterator(data))
+            },
+        }
 
 
 class RandRotateSphered(RandWarpSphered):

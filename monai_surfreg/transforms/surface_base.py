@@ -29,7 +29,10 @@ def with_meta(values: Tensor, like: Any, **changes: str) -> Tensor:
     if not isinstance(like, MetaTensor):
         return values
     result = MetaTensor(values).copy_meta_from(like, copy_attr=False)
-    result.meta = {**like.meta, **{key: [value] * len(like) if like.is_batch else value for key, value in changes.items()}}
+    result.meta = {
+        **like.meta,
+        **{key: [value] * len(like) if like.is_batch else value for key, value in changes.items()},
+    }
     result.applied_operations = list(like.applied_operations)
     return result
 

@@ -26,11 +26,17 @@ class LoadSurface(Transform):
         mask: a map that is positive on the cortex, or a FreeSurfer ``.label``.
     """
 
-    def __init__(self, sphere: str | Path | None = None, hemisphere: str | None = None, mask: str | Path | None = None) -> None:
+    def __init__(
+        self, sphere: str | Path | None = None, hemisphere: str | None = None, mask: str | Path | None = None
+    ) -> None:
         self.sphere, self.hemisphere, self.mask = sphere, hemisphere, mask
 
     def __call__(
-        self, data: SurfaceFiles, sphere: str | Path | None = None, hemisphere: str | None = None, mask: str | Path | None = None
+        self,
+        data: SurfaceFiles,
+        sphere: str | Path | None = None,
+        hemisphere: str | None = None,
+        mask: str | Path | None = None,
     ) -> MetaTensor:
         """Read one file, several, or a mapping from channel name to file. Other arguments override the constructor's."""
         return read_surface(data, sphere or self.sphere, hemisphere or self.hemisphere, mask or self.mask)

@@ -43,13 +43,19 @@ def draw_qc(moving: Tensor, fixed: Tensor, warped: Tensor, field: Tensor, path: 
         before = _cut(moving, moving_grid, plane.moved(centring_affine(moving_grid, grid)))
         target, before, after = _grey(target, fixed_range), _grey(before, moving_range), _grey(after, moving_range)
         inside = _cut(torch.ones(1, 1, 1, 1, 1).expand(1, 1, *grid.shape), grid, plane) > 0
-        volume = colormaps["RdBu_r"](np.log2(np.maximum(change[..., 0] / float(typical), 1e-3)) / 4 + 0.5)[..., :3] * inside
-        column, row = transform_points(np.linalg.inv(plane.affine), folds)[:, :2].round().astype(int).clip(1, _PANEL - 2).T
+        volume = (
+            colormaps["RdBu_r"](np.log2(np.maximum(change[..., 0] / float(typical), 1e-3)) / 4 + 0.5)[..., :3] * inside
+        )
+        column, row = (
+            transform_points(np.linalg.inv(plane.affine), folds)[:, :2].round().astype(int).clip(1, _PANEL - 2).T
+        )
         for down, right in np.ndindex(3, 3):
             volume[row + down - 1, column + right - 1] = _FOLD_COLOUR
         lines = _grid_lines(shift @ grid.matrix_to(plane)[:2, :3].T) & inside
         deformed = np.where(lines, (1.0, 0.85, 0.2), 0.6 * after)
-        rows.append(np.hstack([before, after, target, _overlay(before, target), _overlay(after, target), deformed, volume]))
+        rows.append(
+            np.hstack([before, after, target, _overlay(before, target), _overlay(after, target), deformed, volume])
+        )
     titles = (
         "Moving, before\n(fields of view centred)",
         "Moving, after",
@@ -74,7 +80,10 @@ def _planes(grid: Grid) -> list[Grid]:
     views = _VIEWS[:1] if grid.is_flat else _VIEWS
     # The sagittal slice is off centre, since the midline of a brain holds little but fluid.
     centres = [grid.centre + 0.1 * _PANEL * pixel * axes[:, 0] * (view[2] == 0) for view in views]
-    return [Grid.centred((_PANEL, _PANEL, 1), pixel * axes[:, view] * (1, -1, 1), centre) for view, centre in zip(views, centres, strict=True)]
+    return [
+        Grid.centred((_PANEL, _PANEL, 1), pixel * axes[:, view] * (1, -1, 1), centre)
+        for view, centre in zip(views, centres, strict=True)
+    ]
 
 
 def _cut(values: Tensor, grid: Grid, plane: Grid) -> np.ndarray:

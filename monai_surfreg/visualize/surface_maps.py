@@ -23,7 +23,12 @@ _VIEWS = ("lateral", "medial")
 
 
 def plot_surface_maps(
-    values: Tensor, names: Sequence[str], sphere: str | Path, hemisphere: str, path: str | Path, surface: str | Path | None = None
+    values: Tensor,
+    names: Sequence[str],
+    sphere: str | Path,
+    hemisphere: str,
+    path: str | Path,
+    surface: str | Path | None = None,
 ) -> None:
     """Draw each of ``(C, V)`` maps from the side and from the middle, on one colour scale.
 
@@ -35,7 +40,9 @@ def plot_surface_maps(
     source, drawn = get_sphere(sphere), icosphere(_DRAWN_LEVEL)
     coordinates = source.vertices if surface is None else read_mesh(surface)[0]
     if len(coordinates) != len(source.vertices):
-        raise InputError(f"{surface} has {len(coordinates):,} vertices, but the sphere {sphere} has {len(source.vertices):,}")
+        raise InputError(
+            f"{surface} has {len(coordinates):,} vertices, but the sphere {sphere} has {len(source.vertices):,}"
+        )
     mesh = resample_sphere(torch.from_numpy(coordinates.T), source, drawn).numpy().T, drawn.faces
     maps = resample_sphere(values, source, drawn).numpy()
     low, high = np.nanpercentile(maps, (1, 99.5)) + np.array([0, 1e-6])
@@ -43,8 +50,22 @@ def plot_surface_maps(
     figure.subplots_adjust(0, 0, 1 - 0.8 / figure.get_figwidth(), 0.94, 0, 0)
     panels = figure.subplots(len(_VIEWS), len(maps), squeeze=False, subplot_kw={"projection": "3d"})
     for (row, column), axes in np.ndenumerate(panels):
-        plot_surf(mesh, maps[column].clip(low, high), hemi=hemisphere, view=_VIEWS[row], cmap="inferno", vmin=low, vmax=high, colorbar=False, axes=axes, figure=figure)
+        plot_surf(
+            mesh,
+            maps[column].clip(low, high),
+            hemi=hemisphere,
+            view=_VIEWS[row],
+            cmap="inferno",
+            vmin=low,
+            vmax=high,
+            colorbar=False,
+            axes=axes,
+            figure=figure,
+        )
         axes.set_title(names[column] * (row == 0), parse_math=False, y=0.98)
-    figure.colorbar(ScalarMappable(Normalize(low, high), "inferno"), figure.add_axes((1 - 0.75 / figure.get_figwidth(), 0.2, 0.012, 0.6)))
+    figure.colorbar(
+        ScalarMappable(Normalize(low, high), "inferno"),
+        figure.add_axes((1 - 0.75 / figure.get_figwidth(), 0.2, 0.012, 0.6)),
+    )
     with atomic_path(path) as partial:
         figure.savefig(partial, dpi=90)

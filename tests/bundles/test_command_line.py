@@ -1,0 +1,76 @@
+"""Both bundles share this behaviour; each test is a real process, as a user starts it."""
+
+import signal
+import subprocess
+import time
+
+import pytest
+import torch
+
+from monai_surfreg.checkpoint import load_model, load_network
+from tests.helpers import SMALL_SYMTRANS, command, run_command
+
+SMALL = [word for name, value in SMALL_SYMTRANS.items() for word in (f"--{name}", value)] + ["--stages", "network"]
+
+
+def assert_error(result, *phrases):
+    assert result.returncode == 1
+    assert "Traceback" not in result.stderr + result.stdout
+    message = result.stderr.split("\nerror: ")[1]
+    assert all(phrase in message for phrase in phrases), message
+
+
+@pytest.mark.parametrize(
+    ("config", "arguments", "phrases"),
+    [
+        ("symtrans/train", ["--datset_dir", "x"], ["--datset_dir", "did you mean --dataset_dir"]),
+        (
+            "symtrans/train",
+            ["--iterations", "many", "--diffeomorphic", "maybe"],
+            ["--iterations many", "true or false"],
+        ),
+        ("symtrans/train", ["--dataset_dir", "2024_01"], ["2024_01 is not a folder"]),
+        ("symtrans/inference", ["--moving", "gone.nii", "--fixed", "lost.nii"], ["gone.nii", "lost.nii"]),
+        ("sit/evaluate", ["--checkpoint", "gone.pt"], ["gone.pt does not exist"]),
+    ],
+)
+def test_a_mistake_gives_one_error_and_no_output(tmp_path, config, arguments, phrases):
+    assert_error(run_command(config, *arguments, cwd=tmp_path), *phrases)
+    assert [path for path in tmp_path.rglob("*") if path.name != "runs"] == []
+
+
+def test_a_folder_with_a_model_is_left_alone(tmp_path):
+    (tmp_path / "model.pt").write_text("precious")
+    assert_error(
+        run_command("symtrans/train", "--output_dir", tmp_path, cwd=tmp_path), "already holds model.pt", "--resume"
+    )
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]
+
+
+def test_help_lists_the_options_and_starts_nothing(tmp_path):
+    result = run_command("sit/train", "--seed", "1", "--help", cwd=tmp_path)
+    assert "--freeze_encoder" in result.stdout
+    assert (result.returncode, list(tmp_path.iterdir())) == (0, [])
+
+
+def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(demo_scans, tmp_path):
+    options = ["--dataset_dir", demo_scans, "--iterations", 120, "--diffeomorphic", "false", *SMALL]
+    whole = run_command("symtrans/train", *options, cwd=tmp_path)
+    assert "evaluate.json --checkpoint runs/symtrans-train-001/model.pt" in whole.stdout
+    options += ["--output_dir", tmp_path / "broken", "--resume", "true"]
+    for number, written in ((signal.SIGTERM, "last.pt"), (signal.SIGKILL, "history.csv")):
+        with subprocess.Popen(
+            command("symtrans/train", *options), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ) as process:
+            while process.poll() is None and not (tmp_path / "broken" / written).exists():
+                time.sleep(0.01)
+            time.sleep(0.1)
+            process.send_signal(number)
+        assert process.returncode == (143 if number == signal.SIGTERM else -9)
+    assert_error(run_command("symtrans/train", *options, "--smoothness", 9, cwd=tmp_path), "--smoothness is 9")
+    assert run_command("symtrans/train", *options, cwd=tmp_path).returncode == 0
+    expected = load_model(tmp_path / "runs/symtrans-train-001/last.pt").network
+    assert expected.arguments["diffeomorphic"] is False
+    torch.testing.assert_close(
+        load_network(tmp_path / "broken/last.pt").state_dict(), expected.state_dict(), atol=0, rtol=0
+    )

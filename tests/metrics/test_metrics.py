@@ -1,0 +1,40 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from monai.metrics import DiceMetric
+
+from monai_surfreg.data.phenotypes import Phenotypes
+from monai_surfreg.metrics import FoldingMetric, LabelDiceMetric, dice_per_label
+from monai_surfreg.metrics.phenotype_report import summarise_predictions
+
+
+@pytest.mark.parametrize("ids", [[0, 2, 41, 77], [0, -3, 53, 614454277]])
+def test_dice_on_sparse_ids_equals_monais_on_one_hot_labels(ids):
+    index = torch.randint(4, (2, 3, 1, 8, 9, 7))
+    metric = LabelDiceMetric()
+    metric(*torch.tensor(ids)[index])
+    expected = DiceMetric(include_background=False)(*F.one_hot(index[:, :, 0]).movedim(-1, 2))
+    assert float(metric.aggregate()) == pytest.approx(float(expected.mean()))
+    assert set(dice_per_label(*torch.tensor(ids)[index])) == set(ids[1:])
+
+
+def test_fractional_labels_are_refused():
+    with pytest.raises(ValueError, match="whole numbers"):
+        dice_per_label(torch.rand(4, 4), torch.rand(4, 4))
+
+
+def test_folds_accumulate_over_batches():
+    field = torch.zeros(2, 2, 10, 10)
+    field[0, 0, 5] = -3  # row 4 sees a slope of -1.5
+    fraction, count = FoldingMetric(), FoldingMetric(fraction=False)
+    fraction(field)
+    fraction(field[:1])
+    assert float(fraction.aggregate()) == pytest.approx(0.2 / 3)
+    assert count(field, (torch.arange(10) < 3).expand(2, 1, 10, 10)).flatten().tolist() == [3, 0]
+
+
+def test_hemispheres_are_pooled_for_each_visit_and_people_weigh_alike():
+    cells = [("a", 30, 28), ("a", 30, 34), ("a", 40, 43), ("b", 50, 44)]
+    rows = [dict(zip(("subject", "target", "prediction"), row, strict=True)) for row in cells]
+    summary = summarise_predictions(rows, Phenotypes(["target"], [40.0]))
+    assert summary == {"hemispheres": 4, "subjects": 2, "mae_hemisphere": 3.75, "mae_subject": 4.0, "mae_baseline": 7.5}

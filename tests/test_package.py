@@ -1,0 +1,80 @@
+import configparser
+import importlib
+import pkgutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from monai.bundle import ComponentLocator, ConfigParser
+
+import monai_surfreg
+from monai_surfreg.launch.options import OPTIONS
+from monai_surfreg.losses import RegistrationLoss
+from monai_surfreg.networks import SiT, build_network
+from monai_surfreg.transforms import ExtractIcospherePatches, RandWarpSphere
+from tests.helpers import BUNDLES, ROOT
+
+MODULES = list(pkgutil.walk_packages(monai_surfreg.__path__, "monai_surfreg."))
+
+
+def test_no_name_of_ours_shadows_one_of_monais():
+    for module in MODULES:
+        importlib.import_module(module.name)
+    locator = ComponentLocator()
+    table = locator._find_classes_or_functions(locator._find_module_names())
+    owners = {
+        name: {module.split(".")[0] for module in modules}
+        for name, modules in table.items()
+        if not name.startswith("_")
+    }
+    assert [name for name, packages in owners.items() if {"monai", "monai_surfreg"} <= packages] == []
+
+
+def test_every_subpackage_is_installed():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    assert {module.name for module in MODULES if module.ispkg} <= set(setup["options"]["packages"].split())
+
+
+def test_nifti_needs_no_itk(demo_scans):
+    script = "import sys; sys.modules['itk'] = None; import monai_surfreg.launch, monai_surfreg.data as d; print(d.read_volume(sys.argv[1]).ndim)"
+    assert (
+        subprocess.check_output([sys.executable, "-c", script, demo_scans / "images/demo00.nii.gz"], text=True) == "4\n"
+    )
+
+
+def test_every_option_of_every_config_is_checked():
+    plain = {
+        name
+        for path in BUNDLES.glob("*/*.json")
+        for name, value in ConfigParser.load_config_file(path).items()
+        if path.name != "metadata.json"
+        and not isinstance(value, dict | list)
+        and "::" not in name
+        and str(value)[0] not in "$@"
+    }
+    assert plain - {"bundle_root"} == set(OPTIONS)
+
+
+DEVICES = ["meta", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("architecture", ["symtrans", "pyramid", "voxelmorph"])
+def test_a_registration_step_stays_on_its_device(device, architecture):
+    network, pair = (
+        build_network(architecture, diffeomorphic=True).to(device),
+        torch.rand(1, 2, 16, 16, 16, device=device),
+    )
+    RegistrationLoss()(network(pair), pair, masks=pair > 0.1).backward()
+    assert next(network.parameters()).grad.device.type == device
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_surface_step_stays_on_its_device(device):
+    network = SiT(1, depth=2, patch_vertices=15, patch_dropout=0.5).to(device)
+    network(
+        ExtractIcospherePatches()(RandWarpSphere(1, sphere="ico4")(torch.rand(2, 1, 2562, device=device)))
+    ).sum().backward()
+    assert network.positions.grad.device.type == device
