@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from pathlib import Path
+from typing import Any
 
 from safetensors.torch import load_file
 from torch import Tensor
@@ -43,7 +44,7 @@ def _read_weights(source: str | Path, size: str) -> dict[str, Tensor]:
         }
     path = download_deit(size) if source == IMAGENET else source
     with reading(path, "file of DeiT weights"):
-        state = load_file(path) if str(path).endswith(".safetensors") else read_state(path)
+        state: Any = load_file(path) if str(path).endswith(".safetensors") else read_state(path)
         return convert_deit_weights(state.get("model", state))
 
 

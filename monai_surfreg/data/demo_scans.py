@@ -25,7 +25,7 @@ def write_demo_scans(folder: str | Path, spacing: float = 4.0) -> Path:
     grid = Grid.centred(np.ceil(_EXTENT_MM / spacing), spacing * np.eye(3), _CENTRE_MM)
     anatomy = _template(grid.resized([2 * size for size in grid.shape]))
     random = torch.Generator().manual_seed(0)
-    rows = []
+    rows: list[dict[str, str]] = []
     for split, count in _SPLITS.items():
         for _ in range(count):
             name = f"demo{len(rows):02d}"
@@ -54,7 +54,7 @@ def _draw_person(anatomy: torch.Tensor, grid: Grid, random: torch.Generator) -> 
     def smooth_noise(channels: int, sigma: float) -> torch.Tensor:
         margin = int(3 * sigma)  # cut off, since smoothing leaves more variance at an edge
         noise = torch.randn(1, channels, *(_EXTENT_MM // _DEFORMATION_GRID_MM + 2 * margin), generator=random)
-        noise = gaussian_smooth(noise, sigma)[(..., *[slice(margin, -margin)] * 3)]
+        noise = gaussian_smooth(noise, sigma)[..., margin:-margin, margin:-margin, margin:-margin]
         return noise / noise.std()
 
     field = integrate_velocity(smooth_noise(3, 2.5) * _DEFORMATION_MM / _DEFORMATION_GRID_MM)

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from monai.data import MetaTensor
 from monai.utils import convert_to_tensor
+from scipy.io import loadmat
 from torch import Tensor
 
 from monai_surfreg.data.volumes import RAS_TO_LPS, grid_of, read_array, to_file_order, to_volume, write_nifti
-from monai_surfreg.errors import InputError
+from monai_surfreg.errors import InputError, reading
 from monai_surfreg.geometry.fields import check_field
 from monai_surfreg.geometry.grids import transform_vectors
 
@@ -42,3 +43,17 @@ def read_displacement(path: str | Path) -> MetaTensor:
     if not voxels.sum().isfinite():
         raise InputError(f"{path} holds NaN or infinite displacements")
     return to_volume(voxels.numpy(), affine, path)
+
+
+def read_itk_affine(path: str | Path) -> np.ndarray:
+    """The ``.mat`` affine that ANTs writes, as a 4x4 map from fixed to moving RAS millimetres."""
+    with reading(path, "affine transform from ANTs"):
+        content = loadmat(path)
+        (parameters,) = (
+            value.ravel() for name, value in content.items() if name.startswith(("AffineTransform", "MatrixOffset"))
+        )
+        centre = content["fixed"].ravel()
+        dims, matrix = len(centre), np.eye(4)
+        matrix[:dims, :dims] = linear = parameters[: dims**2].reshape(dims, dims)
+        matrix[:dims, 3] = parameters[dims**2 :] + centre - linear @ centre
+    return RAS_TO_LPS @ matrix @ RAS_TO_LPS

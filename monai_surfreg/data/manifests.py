@@ -54,7 +54,7 @@ def table_to_cases(table: Table, filled: Sequence[str], path_columns: Iterable[s
                     problems.append(f"{where}: {column} {path} does not exist")
         split = row.get("split", "train").lower()
         case["split"] = split = _SPLIT_SPELLINGS.get(split, split)
-        subject = case.setdefault("subject", case["id"])
+        subject = case["subject"] = row.get("subject", row.get("id", ""))
         if split not in SPLITS:
             problems.append(f"{where}: split is {row['split']!r}, but must be one of {', '.join(SPLITS)}")
         elif split_of.setdefault(subject.casefold(), split) != split:

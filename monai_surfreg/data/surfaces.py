@@ -204,7 +204,8 @@ def write_surface(
         if not np.array_equal(values, values.astype(np.int32)):
             raise InputError(f"cannot write {path}: GIFTI holds label ids only up to {2**31 - 1:,}")
         for key in np.unique(values).astype(int).tolist():
-            label = nib.gifti.GiftiLabel(key, *np.random.default_rng(abs(key)).random(3).tolist(), float(key != 0))
+            red, green, blue = np.random.default_rng(abs(key)).random(3).tolist()
+            label: Any = nib.gifti.GiftiLabel(key, red, green, blue, float(key != 0))
             label.label = str(key) if key else "???"  # Workbench's name for no label
             image.labeltable.labels.append(label)
     for row, name in zip(values, names or channel_names(surface), strict=True):

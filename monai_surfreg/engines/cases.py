@@ -46,10 +46,10 @@ class CaseEvaluator(Evaluator):
         self,
         device: str | None,
         dataset: Dataset,
-        network: nn.Module | None,
         inferer: Callable[..., Case],
-        postprocessing: Callable[[Case], Case],
         output_dir: str,
+        network: nn.Module | None = None,
+        postprocessing: Callable[[Case], Case] = dict,
         table: str = "results.csv",
         summarise: Callable[[list[Case]], dict[str, Any]] | None = None,
         on_completed: Callable[[Sequence[Case]], None] | None = None,
@@ -69,7 +69,7 @@ class CaseEvaluator(Evaluator):
             self.rows = {row["id"]: row for row in rows if "error" not in row}
         self._saved_at = time.monotonic()
 
-    def run(self, global_epoch: int = 1) -> None:
+    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         """Go through the cases, then write the summary and report those that failed."""
         with tqdm(total=len(self.dataset), unit="case", leave=False, disable=None) as bar:
             self.add_event_handler(Events.ITERATION_COMPLETED, lambda: bar.update())

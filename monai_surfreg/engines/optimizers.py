@@ -9,10 +9,12 @@ import torch
 from torch import nn
 
 from monai_surfreg.devices import select_device
+from monai_surfreg.engines.muon import MuonAdamW
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adam": torch.optim.Adam,
     "adamw": torch.optim.AdamW,
+    "muon": MuonAdamW,
     "sgd": partial(torch.optim.SGD, momentum=0.9),
 }
 
@@ -26,9 +28,14 @@ def build_optimizer(
     **options: object,
 ) -> torch.optim.Optimizer:
     """Move ``network`` to the device, and give a fused optimiser of its trainable parameters. Only weights decay."""
-    groups: dict[bool, list[nn.Parameter]] = {True: [], False: []}
+    groups: dict[tuple[bool, bool], list[nn.Parameter]] = {}
     for key, parameter in network.to(select_device(device)).named_parameters():
         if parameter.requires_grad:
-            groups[parameter.ndim > 1 and key.endswith("weight")].append(parameter)
-    parameters = [{"params": group, "weight_decay": weight_decay * decays} for decays, group in groups.items() if group]
+            decays = parameter.ndim > 1 and key.endswith("weight")
+            # Depthwise kernels and the narrow first and last layers are no matrices between hidden features.
+            groups.setdefault((decays, decays and min(parameter.shape[:2]) >= 8), []).append(parameter)
+    parameters = [
+        {"params": group, "weight_decay": weight_decay * decays, "matrices": matrices}
+        for (decays, matrices), group in groups.items()
+    ]
     return OPTIMIZERS[name](parameters, lr=learning_rate, fused=True, **options)

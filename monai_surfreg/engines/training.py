@@ -118,7 +118,7 @@ class BudgetTrainer(SupervisedTrainer):
             )
         return loss
 
-    def run(self) -> None:
+    def run(self) -> None:  # type: ignore[override]
         """Train from the budget's present step."""
         self.state.iteration = self.budget.step
         self._clock_zero = time.monotonic() - self.budget.seconds

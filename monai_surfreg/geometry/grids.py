@@ -117,7 +117,9 @@ def resample_to_grid(
     order = _parallel_axes(matrix)
     if order is not None and mode == "linear" and fill is None:
         image = at_least_float32(image).permute(0, 1, *(2 + order))
-        return sample_lattice(image, target.shape, matrix[order, (0, 1, 2)], matrix[order, 3], antialias)
+        return sample_lattice(
+            image, target.shape, matrix[order, (0, 1, 2)].tolist(), matrix[order, 3].tolist(), antialias
+        )
     if antialias:
         image = gaussian_smooth(image, [antialiasing_sigma(step) for step in np.linalg.norm(matrix[:3, :3], axis=1)])
     positions = target.positions_in(source, image.device)

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,23 +20,48 @@ _SLAB_VOXELS = 2**18  # nine derivatives of this many voxels stay in a CPU's cac
 
 def central_differences(values: Tensor) -> list[Tensor]:
     """The derivative of ``(B, C, *spatial)`` values along each axis, as ``numpy.gradient``; zero along a flat axis."""
-    return [_central_difference(values, axis) for axis in range(2, values.ndim)]
+    return [_CentralDifference.apply(values, axis) for axis in range(2, values.ndim)]
+
+
+class _CentralDifference(torch.autograd.Function):
+    """Autograd would fill a whole volume with zeros for each of the slices."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, axis: int) -> Tensor:
+        ctx.axis = axis
+        return _central_difference(values, axis)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        axis, size, result = ctx.axis, gradient.shape[ctx.axis], torch.zeros_like(gradient)
+        # Each part of the result is a weight times the value ahead of it, less the one behind.
+        for start, length, ahead, behind, weight in (
+            ((1, size - 2, 2, 0, 0.5), (0, 1, 1, 0, 1), (size - 1, 1, size - 1, size - 2, 1)) if size > 1 else ()
+        ):
+            result.narrow(axis, ahead, length).add_(gradient.narrow(axis, start, length), alpha=weight)
+            result.narrow(axis, behind, length).sub_(gradient.narrow(axis, start, length), alpha=weight)
+        return result, None
 
 
 def _central_difference(values: Tensor, axis: int) -> Tensor:
     size = values.shape[axis]
     if size == 1:
         return torch.zeros_like(values)
-    inner = (values.narrow(axis, 2, size - 2) - values.narrow(axis, 0, size - 2)).mul_(0.5)
-    first, last = values.narrow(axis, 0, 2).diff(dim=axis), values.narrow(axis, size - 2, 2).diff(dim=axis)
-    return torch.cat([first, inner, last], axis)
+    slope = torch.empty_like(values)  # in the same memory layout
+    slope.narrow(axis, 1, size - 2).copy_(values.narrow(axis, 2, size - 2)).sub_(values.narrow(axis, 0, size - 2)).mul_(
+        0.5
+    )
+    slope.narrow(axis, 0, 1).copy_(values.narrow(axis, 0, 2).diff(dim=axis))
+    slope.narrow(axis, size - 1, 1).copy_(values.narrow(axis, size - 2, 2).diff(dim=axis))
+    return slope
 
 
-def determinant_of_derivatives(derivatives: Sequence[Tensor]) -> Tensor:
-    """``det(I + du/dx)`` as ``(B, 1, ...)``, from the field's ``(B, N, ...)`` derivative along each axis."""
-    columns = [list(derivative.split(1, 1)) for derivative in derivatives]
-    for axis, column in enumerate(columns):
-        column[axis] = column[axis] + 1
+def _determinant(changes: Sequence[Tensor], edges: np.ndarray) -> Tensor:
+    """The ``(B, 1, ...)`` determinant of the N ``edges`` once the ``(B, N, ...)`` change along each is added."""
+    columns = [
+        [part + float(length) if length else part for part, length in zip(change.split(1, 1), edge, strict=True)]
+        for change, edge in zip(changes, edges, strict=True)
+    ]
     if len(columns) == 2:
         (a, b), (c, d) = columns
         return _cross(a, d, b, c)
@@ -54,7 +83,7 @@ def jacobian_determinant(field: Tensor) -> Tensor:
     for start in range(0, size, thickness):
         halo = min(start, 1)
         derivatives = central_differences(field[:, :, start - halo : start + thickness + 1])
-        slabs.append(determinant_of_derivatives(derivatives)[:, :, halo : halo + thickness])
+        slabs.append(_determinant(derivatives, np.eye(len(derivatives)))[:, :, halo : halo + thickness])
     return torch.cat(slabs, 2)
 
 
@@ -72,6 +101,29 @@ def count_folds(field: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tens
     counted = mask.flatten(1) != 0
     count = (folded & counted).count_nonzero(1)
     return count, count / counted.count_nonzero(1).clamp(min=1)
+
+
+def inverted_volume(field: Tensor) -> Tensor:
+    """``(B, 1, *spatial)``: how much volume, in voxels, is turned inside out at each voxel; 0 on the border.
+
+    Each cell is cut into triangles or tetrahedra in both possible ways, and the negative volumes are averaged.
+    """
+    check_field(field)
+    field, dims = at_least_float32(field), field.shape[1]
+    simplices = [np.diag(signs) for signs in itertools.product((1, -1), repeat=dims)]
+    if dims == 3:  # the large tetrahedron in the middle of a cube
+        simplices += [sign * (1 - np.eye(3, dtype=int)) for sign in (1, -1)]
+
+    def inner(values: Tensor, offset: Sequence[int]) -> Tensor:
+        for axis, step in enumerate(offset, 2):
+            values = values.narrow(axis, 1 + step, values.shape[axis] - 2) if values.shape[axis] > 1 else values
+        return values
+
+    volume, centre = torch.zeros_like(field[:, :1]), [0] * dims
+    for edges in simplices:
+        determinant = _determinant([inner(field, edge) - inner(field, centre) for edge in edges], edges)
+        inner(volume, centre).add_((determinant * -np.sign(np.linalg.det(edges))).relu_())
+    return volume / (2 * math.factorial(dims))
 
 
 def remove_folds(field: Tensor, margin: float = 0.05, most_rounds: int = 50) -> Tensor:

@@ -73,7 +73,7 @@ def sample_image(image: Tensor, positions: Tensor, mode: str = "linear", fill: f
 def _nearest(image: Tensor, positions: Tensor) -> Tensor:
     flat = torch.zeros_like(positions[:, 0], dtype=torch.long)
     for along, size in zip(positions.detach().unbind(1), image.shape[2:], strict=True):
-        flat = (along + 0.5).clamp_(0, size - 1).long().add_(flat, alpha=size)
+        flat = (along + 0.5).nan_to_num_().clamp_(0, size - 1).long().add_(flat, alpha=size)
     values = image.flatten(2).gather(2, flat.flatten(1)[:, None].expand(-1, image.shape[1], -1))
     return values.view(*image.shape[:2], *positions.shape[2:])
 

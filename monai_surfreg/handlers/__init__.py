@@ -3,5 +3,13 @@
 from monai_surfreg.handlers.reporting import HistoryHandler, NextCommandHandler, ProgressHandler
 from monai_surfreg.handlers.saving import RunSaver
 from monai_surfreg.handlers.schedule import BudgetScheduleHandler
+from monai_surfreg.handlers.stages import StageChoiceHandler
 
-__all__ = ["BudgetScheduleHandler", "HistoryHandler", "NextCommandHandler", "ProgressHandler", "RunSaver"]
+__all__ = [
+    "BudgetScheduleHandler",
+    "HistoryHandler",
+    "NextCommandHandler",
+    "ProgressHandler",
+    "RunSaver",
+    "StageChoiceHandler",
+]

@@ -5,6 +5,7 @@ from monai_surfreg.inferers.phenotypes import PhenotypeInferer
 from monai_surfreg.inferers.precision import AutocastInferer
 from monai_surfreg.inferers.refine import Refinement
 from monai_surfreg.inferers.registration import RegistrationInferer, load_registration_model
+from monai_surfreg.inferers.saved_transform import SavedTransformInferer, files_to_move
 from monai_surfreg.inferers.surface_model import build_sit, fit_surface_preprocessing
 from monai_surfreg.inferers.working_space import ToWorkingSpaced, WorkingSpace, fit_working_space
 
@@ -13,9 +14,11 @@ __all__ = [
     "PhenotypeInferer",
     "Refinement",
     "RegistrationInferer",
+    "SavedTransformInferer",
     "ToWorkingSpaced",
     "WorkingSpace",
     "build_sit",
+    "files_to_move",
     "fit_surface_preprocessing",
     "fit_working_space",
     "load_registration_model",

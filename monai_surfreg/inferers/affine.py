@@ -11,16 +11,19 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from monai_surfreg.data.scans import Scan
+from monai_surfreg.errors import InputError
 from monai_surfreg.geometry.grids import affine_matrix, covering_grid, squeeze_flat, transform_points
 from monai_surfreg.geometry.mapping import centring_affine
 from monai_surfreg.geometry.sampling import matrix_to_positions, sample_image
 from monai_surfreg.losses.image_loss import ImageLoss
+from monai_surfreg.losses.information import JointHistogramLoss
 from monai_surfreg.losses.similarity import similarity_loss
 
 # Each level: voxels along the mean side of the anatomy, starts that are kept, Adam steps, and the first step's size.
 _LEVELS = ((12, 4, 25, 0.04), (22, 1, 25, 0.02), (40, 1, 20, 0.006))
 _START_ANGLES_DEG = (0, -25, 25)
 _STRETCH_PENALTY = 0.2
+_LEAST_INFORMATION, _MOST_DISTORTION = 0.02, 3.0
 
 
 class _Level:
@@ -103,13 +106,28 @@ def _starts(moving: Scan, fixed: Scan) -> np.ndarray:
     return np.stack([centred, *joined, *([] if fixed.grid.is_flat else [np.eye(4)])])
 
 
+def _spacing(moving: Scan, fixed: Scan, side: int) -> float:
+    smaller, larger = sorted(scan.box.mean_extent for scan in (moving, fixed))
+    return max(max(smaller, larger / 2) / (2 * side if fixed.grid.is_flat else side), fixed.grid.spacing.min())
+
+
+def check_alignment(moving: Scan, fixed: Scan, affine: np.ndarray) -> None:
+    """Refuse a map under which one scan says next to nothing about the other, or that distorts absurdly."""
+    level = _Level(moving, fixed, _spacing(moving, fixed, _LEVELS[1][0]), JointHistogramLoss(bins=8))
+    information = -float(level.loss(level.to_voxels(affine[None])))
+    stretches = np.linalg.svd(affine[:3, :3], compute_uv=False)
+    if not (information > _LEAST_INFORMATION and stretches[0] < _MOST_DISTORTION * stretches[-1]):
+        raise InputError(
+            "the scans could not be aligned; check that they show the same anatomy, that both or neither are "
+            "skull-stripped, and that their headers are right. Across contrasts, use --similarity mi or mind"
+        )
+
+
 def align_affine(moving: Scan, fixed: Scan, similarity: str | ImageLoss = "lncc") -> np.ndarray:
     """The 4x4 map from fixed to moving millimetres under which the scans match best."""
-    smaller, larger = sorted(scan.box.mean_extent for scan in (moving, fixed))
-    extent = max(smaller, larger / 2) / (2 if fixed.grid.is_flat else 1)
     affines = _starts(moving, fixed)
     with torch.enable_grad():
         for side, count, steps, rate in _LEVELS:
-            level = _Level(moving, fixed, max(extent / side, fixed.grid.spacing.min()), similarity_loss(similarity))
+            level = _Level(moving, fixed, _spacing(moving, fixed, side), similarity_loss(similarity))
             affines = level.optimise(level.best(affines, count), steps, rate)
     return affines[0]

@@ -13,12 +13,16 @@ from monai_surfreg.geometry import compose_fields, gaussian_smooth, resize_field
 from monai_surfreg.geometry.grids import covering_grid, squeeze_flat
 from monai_surfreg.geometry.jacobian import central_differences, remove_folds
 from monai_surfreg.geometry.mapping import WorldMapping, lift_field
+from monai_surfreg.geometry.separable import sample_lattice
+from monai_surfreg.losses.correlation import LocalCorrelationLoss
 from monai_surfreg.losses.image_loss import ImageLoss
 from monai_surfreg.losses.similarity import similarity_loss
 
 _MOST_VOXELS = 80**3
 _MARGIN = 3
-_BETAS = (0.9, 0.99)
+_BETAS = (0.6, 0.95)
+_LOCAL_FLOOR, _GLOBAL_FLOOR = 0.2, 0.05
+_WINDOW = 3
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Refinement:
         self, moving: Scan, fixed: Scan, start: WorldMapping, similarity: str | ImageLoss = "lncc"
     ) -> WorldMapping:
         """``start``, improved and free of folds."""
+        loss = LocalCorrelationLoss(_WINDOW) if similarity == "lncc" else similarity_loss(similarity)
         side = _MOST_VOXELS ** (1 / (2 if fixed.grid.is_flat else 3))
         grid = covering_grid(fixed.box, max(fixed.box.mean_extent / side, fixed.grid.spacing.min()), _MARGIN)
         moving, fixed = moving.on(grid.moved(start.affine)), fixed.on(grid)
@@ -53,7 +58,7 @@ class Refinement:
         for level, count in enumerate(self.iterations, 1 - len(self.iterations)):
             size = [math.ceil(full * 2.0**level) for full in shape]
             level_images = [resize_image(values, size, antialias=True) for values in images]
-            field = self._optimise(resize_field(field, size), count, similarity_loss(similarity), *level_images)
+            field = self._optimise(resize_field(field, size), count, loss, *level_images)
         field = field if start.field is None else compose_fields(initial, field)
         return WorldMapping(start.affine, grid, lift_field(remove_folds(field)))
 
@@ -68,21 +73,26 @@ class Refinement:
         fixed_mask: Tensor,
     ) -> Tensor:
         compare = similarity.against(fixed)
+
+        def gradient_at(warped: Tensor, mask: Tensor) -> Tensor:
+            with torch.enable_grad():
+                (pull,) = torch.autograd.grad(compare(warped.requires_grad_(), mask), warped)
+            return gaussian_smooth(
+                torch.cat(central_differences(warped.detach()), 1).mul_(pull.mul_(mask)), self.step_smoothing
+            )
+
+        # Adam would take full steps on the faintest gradient. So steps shrink once it falls below that of a slight shift.
+        dims = field.shape[1]
+        slight = gradient_at(sample_lattice(fixed, fixed.shape[2:], [1] * dims, [0.5] * dims), fixed_mask)
+        floor = gaussian_smooth(slight.square_().sum(1, keepdim=True), 1.0)
+        floor = _LOCAL_FLOOR * floor + _GLOBAL_FLOOR * floor.mean() + 1e-30
         momentum, power = torch.zeros_like(field), torch.zeros_like(fixed)
         for done in range(count):
             if done % 10 == 0:
                 mask = fixed_mask * warp_image(moving_mask, field)
-            warped = warp_image(moving, field)
-            with torch.enable_grad():
-                (pull,) = torch.autograd.grad(compare(warped.requires_grad_(), mask), warped)
-            gradient = gaussian_smooth(
-                torch.cat(central_differences(warped.detach()), 1).mul_(pull), self.step_smoothing
-            )
+            gradient = gradient_at(warp_image(moving, field), mask)
             momentum.lerp_(gradient, max(1 - _BETAS[0], 1 / (done + 1)))
             power.lerp_(gradient.square_().sum(1, keepdim=True), max(1 - _BETAS[1], 1 / (done + 1)))
-            scale = (power + (EPS * power.mean() + 1e-30)).rsqrt_().mul_(-self.step)
+            scale = (power + floor).rsqrt_().mul_(-self.step)
             field = gaussian_smooth(compose_fields(field, momentum * scale), self.field_smoothing)
         return field
-
-
-EPS = 1e-3

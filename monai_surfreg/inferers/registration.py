@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,9 @@ from monai_surfreg.data.volumes import from_batch
 from monai_surfreg.devices import select_device
 from monai_surfreg.errors import InputError
 from monai_surfreg.geometry.grids import Grid, squeeze_flat
+from monai_surfreg.geometry.jacobian import remove_folds
 from monai_surfreg.geometry.mapping import WorldMapping, centring_affine, lift_field
-from monai_surfreg.inferers.affine import align_affine
+from monai_surfreg.inferers.affine import align_affine, check_alignment
 from monai_surfreg.inferers.precision import AutocastInferer
 from monai_surfreg.inferers.refine import Refinement
 from monai_surfreg.inferers.stages import parse_stages
@@ -27,7 +29,7 @@ from monai_surfreg.inferers.working_space import WorkingSpace
 from monai_surfreg.transforms.displacement import ApplyDisplacement
 
 
-def load_registration_model(checkpoint: str | None, diffeomorphic: bool = False) -> TrainedModel | None:
+def load_registration_model(checkpoint: str | Path | None, diffeomorphic: bool = False) -> TrainedModel | None:
     """The registration model in that file, if one is given."""
     if checkpoint is None:
         return None
@@ -96,15 +98,26 @@ class RegistrationInferer(Inferer):
     @torch.no_grad()
     def find_mapping(self, moving: Scan, fixed: Scan, network: nn.Module | None = None) -> WorldMapping:
         """The map from the fixed world to the moving one."""
-        aligning = "affine" in self.stages
-        affine = align_affine(moving, fixed, self.similarity) if aligning else centring_affine(moving.grid, fixed.grid)
-        mapping = WorldMapping(affine, fixed.grid)
-        if "network" in self.stages and self.space is not None:
-            grid = self.space.aligned_to(fixed) if aligning else self.space.centred_on(fixed.grid)
-            moving_grid = grid.moved(affine) if aligning else self.space.centred_on(moving.grid)
+        aligning, space = "affine" in self.stages, self.space if "network" in self.stages else None
+        if aligning and (space is None or space.template is None):
+            affine = align_affine(moving, fixed, self.similarity)
+        else:
+            affine = centring_affine(moving.grid, fixed.grid)
+        grid, field = fixed.grid, None
+        if space is not None:
+            # Each scan is placed as training placed it, if training did the same.
+            moving_grid, grid = (
+                space.aligned_to(scan) if aligning else space.centred_on(scan.grid) for scan in (moving, fixed)
+            )
+            if aligning and space.template is None:
+                moving_grid = grid.moved(affine)
+            affine = moving_grid.affine @ np.linalg.inv(grid.affine)
             pair = squeeze_flat(torch.cat([moving.on(moving_grid).image, fixed.on(grid).image], 1))
-            field = lift_field(self.forward(pair, network or self.network))  # type: ignore[arg-type]
-            mapping = WorldMapping(moving_grid.affine @ np.linalg.inv(grid.affine), grid, field)
+            field = self.forward(pair, network or self.network)  # type: ignore[arg-type]
+            field = lift_field(remove_folds(field) if space.unfold else field)
+        if aligning:
+            check_alignment(moving, fixed, affine)
+        mapping = WorldMapping(affine, grid, field)
         return self.refinement(moving, fixed, mapping, self.similarity) if "refine" in self.stages else mapping
 
 

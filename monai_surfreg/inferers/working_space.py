@@ -39,6 +39,7 @@ class WorkingSpace:
         percentiles: the foreground intensities that become 0 and 1.
         stages: the model's default stages.
         similarity: what the affine and refinement stages optimise.
+        unfold: whether any folds in the network's field are smoothed away.
         template: a coarse mean of aligned training scans over the working grid, if training aligned them.
     """
 
@@ -47,6 +48,7 @@ class WorkingSpace:
     percentiles: Sequence[float] = ROBUST_PERCENTILES
     stages: Sequence[str] = ("network",)
     similarity: str = "lncc"
+    unfold: bool = False
     template: Tensor | None = None
 
     @property
@@ -128,6 +130,7 @@ def fit_working_space(
     percentiles: Sequence[float] = ROBUST_PERCENTILES,
     stages: str | Sequence[str] | None = None,
     similarity: str = "lncc",
+    unfold: bool = True,
 ) -> WorkingSpace:
     """Check every file that training will read, and choose what the user left open.
 
@@ -149,7 +152,7 @@ def fit_working_space(
     if 0 < len(flat) < len(cases):
         raise InputError(f"{flat[0]} is a single slice, but other scans are volumes; train on one kind")
     size, step = _choose_grid(surveys[: len(training)], spatial_size, spacing, "affine" in stages)
-    space = WorkingSpace(size, step, percentiles, stages, similarity)
+    space = WorkingSpace(size, step, percentiles, stages, similarity, unfold)
     logger.info("Working grid: %s voxels of %s mm.", " x ".join(map(str, size)), " x ".join(f"{mm:.3g}" for mm in step))
     if "affine" not in stages:
         return space

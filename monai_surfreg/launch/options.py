@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from monai_surfreg.data.coordinates import COORDINATES
 from monai_surfreg.data.phenotypes import TASKS
 from monai_surfreg.devices import PRECISIONS, select_device
 from monai_surfreg.engines.optimizers import OPTIMIZERS
@@ -110,7 +111,7 @@ OPTIONS = {
     "seed": Option(number(0, 2**32 - 1, whole=True), "Seed of the weights, the order of the data and the augmentation"),
     "max_minutes": Option(positive, "Train for this long. The schedule spans it, so the run is not exactly repeatable"),
     "batch_size": Option(count, "Cases in a training step"),
-    "optimizer": Option(one_of(OPTIMIZERS), "adam, adamw or sgd"),
+    "optimizer": Option(one_of(OPTIMIZERS), "adam, adamw, muon or sgd"),
     "learning_rate": Option(positive, "The peak learning rate"),
     "warmup": Option(number(), "Length of the linear warm-up: below 1 a share of the run, else iterations or epochs"),
     "decay": Option(flag, "Lower the learning rate to zero along a cosine"),
@@ -150,6 +151,15 @@ OPTIONS = {
     "pretrained": Option(path, "imagenet, a file of DeiT weights, or a model file from this bundle"),
     "freeze_encoder": Option(flag, "Train only the head"),
     "attention": Option(flag, "Also write attention maps"),
+    "warp": Option(path, "A displacement field, ours or ANTs'"),
+    "affine": Option(path, "ANTs' .mat file that goes with it"),
+    "invert_affine": Option(flag, "Invert the .mat file, as ANTs' inverse field needs"),
+    "reference": Option(path, "An image whose grid the results get. Left out: the field's grid"),
+    "image": Option(path, "An image to warp"),
+    "label": Option(path, "A label map to warp"),
+    "points": Option(path, "A CSV file with x, y and z in millimetres"),
+    "coordinates": Option(one_of(COORDINATES), "ras, or lps as in ANTs, for the points"),
+    "mesh": Option(path, "A GIFTI or FreeSurfer surface"),
     "pairs": Option(path, "A CSV file of pairs"),
     "moving": Option(path, "The scan to move"),
     "fixed": Option(path, "The scan to move it onto"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -29,7 +30,10 @@ class WarpedDiceLoss(nn.Module):
         """A ``(B, N, *spatial)`` field and ``(B, 2, *spatial)`` moving and fixed label ids, to a scalar."""
         check_field(field)
         stride = math.ceil((field.shape[2:].numel() / self.max_voxels) ** (1 / field.shape[1]))
-        subset = (..., *(slice(int(torch.randint(min(stride, size), ())), None, stride) for size in field.shape[2:]))
+        subset: Any = (
+            ...,
+            *(slice(int(torch.randint(min(stride, size), ())), None, stride) for size in field.shape[2:]),
+        )
         ids, index = index_labels(labels)
         losses = [
             _dice_loss(positions.flatten(1), moving, fixed[subset].flatten(), ids)
@@ -43,7 +47,7 @@ def _dice_loss(positions: Tensor, moving: Tensor, fixed: Tensor, ids: Tensor) ->
     corners, weights = torch.zeros_like(fixed, dtype=torch.long)[None], positions.new_ones(1, len(fixed))
     for along, size in zip(positions, moving.shape, strict=True):
         along = along.clamp(0, size - 1)
-        below = along.detach().long()
+        below = along.detach().nan_to_num().long()
         share = along - below
         corners = torch.cat([corners * size + below, corners * size + (below + 1).clamp(max=size - 1)])
         weights = torch.cat([weights * (1 - share), weights * share])

@@ -30,7 +30,7 @@ class RegistrationLoss(nn.Module):
     def __init__(
         self,
         similarity: str | ImageLoss = "lncc",
-        smoothness: float = 0.5,
+        smoothness: float = 1.0,
         folding: float = 1.0,
         label_weight: float = 0.0,
         scales: int = 2,

@@ -6,34 +6,52 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from monai.utils import convert_to_tensor
+from torch import Tensor
 
 from monai_surfreg.data.volumes import grid_of, to_batch
-from monai_surfreg.geometry import count_folds
-from monai_surfreg.geometry.grids import resample_to_grid
-from monai_surfreg.geometry.mapping import centring_affine
+from monai_surfreg.geometry import count_folds, sample_image
+from monai_surfreg.geometry.grids import Grid, resample_to_grid, transform_vectors
+from monai_surfreg.geometry.mapping import centring_affine, field_to_other_grid, lift_field
+from monai_surfreg.geometry.sampling import inside_image
+from monai_surfreg.metrics.regularity import LogJacobianStdMetric, NonDiffeomorphicVolumeMetric
+from monai_surfreg.metrics.surface_distance import hausdorff_per_label
 from monai_surfreg.metrics.validation import shared_label_dice
 
 
 def score_pair(pair: Mapping[str, Any], detailed: bool = False) -> dict[str, float]:
-    """Scores of what ``RegistrationInferer`` gives. "Before" is with the fields of view centred on each other."""
-    count, fraction = count_folds(convert_to_tensor(pair["warp"])[None])
-    row = {"folded_voxels": int(count), "folded_percent": 100 * float(fraction), "seconds": pair["seconds"]}
-    if "moving_label" not in pair or "fixed_label" not in pair:
-        return row
-    moving, warped, fixed = (to_batch(pair[key]).cpu() for key in ("moving_label", "warped_label", "fixed_label"))
-    after = shared_label_dice(moving, warped, fixed)
-    if not after:
-        return row
-    row = {"dice": float(np.mean([*after.values()])), **row}
+    """Scores of what ``RegistrationInferer`` gives; with ``detailed``, the slower ones too."""
+    field = pair["warp"].as_tensor()[None]
+    count, fraction = count_folds(field)
+    row = {"folded_voxels": int(count), "folded_percent": 100 * float(fraction)}
+    moving, fixed = grid_of(pair["moving"]), grid_of(pair["fixed"])
     if detailed:
-        source, target = grid_of(pair["moving"]), grid_of(pair["fixed"])
+        row["non_diffeomorphic_voxels"] = float(NonDiffeomorphicVolumeMetric()(field))  # type: ignore[arg-type]
+        row["log_jacobian_std"] = float(LogJacobianStdMetric()(field))  # type: ignore[arg-type]
+        row["inverse_consistency_mm"] = _round_trip_mm(field, pair["inverse_warp"].as_tensor()[None], moving, fixed)
+    by_label = _score_labels(pair, moving, fixed, detailed) if "moving_label" in pair and "fixed_label" in pair else {}
+    means = {name: float(np.mean([*scores.values()])) for name, scores in by_label.items() if scores}
+    singles = {
+        f"label_{label}_{name}": value for name in by_label if detailed for label, value in by_label[name].items()
+    }
+    return means | row | {"seconds": pair["seconds"]} | singles
+
+
+def _round_trip_mm(field: Tensor, inverse: Tensor, moving: Grid, fixed: Grid) -> float:
+    """How far from its start a fixed voxel ends after both fields, on average over those that land in the moving scan."""
+    positions = field_to_other_grid(field, fixed, moving)
+    back = sample_image(transform_vectors(moving.affine, lift_field(inverse)), positions)
+    missed = (transform_vectors(fixed.affine, lift_field(field)) + back).square().sum(1, keepdim=True).sqrt()
+    return float(missed[inside_image(positions, moving.shape)].mean())
+
+
+def _score_labels(pair: Mapping[str, Any], source: Grid, target: Grid, detailed: bool) -> dict[str, dict[int, float]]:
+    moving, warped, fixed = (to_batch(pair[key]).cpu() for key in ("moving_label", "warped_label", "fixed_label"))
+    scores = {"dice": shared_label_dice(moving, warped, fixed)}
+    if detailed:
         centred = resample_to_grid(moving, source, target.moved(centring_affine(source, target)), "nearest", fill=0)
-        before = shared_label_dice(moving, centred, fixed)
-        row = {"dice_before": float(np.mean([*before.values()])), **row}
-        for label in after:
-            row |= {f"label_{label}_dice_before": before[label], f"label_{label}_dice": after[label]}
-    return row
+        scores["dice_before"] = shared_label_dice(moving, centred, fixed)
+        scores["hd95_mm"] = hausdorff_per_label(warped[0, 0], fixed[0, 0], target.affine)
+    return scores
 
 
 def summarise_pairs(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

@@ -64,7 +64,7 @@ def pool_hemispheres(
     return (
         np.array([np.mean(outputs, 0) for outputs in visits.values()]),
         np.array([key[1:] for key in visits]),
-        [key[0] for key in visits],
+        [str(key[0]) for key in visits],
     )
 
 

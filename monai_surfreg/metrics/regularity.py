@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+import torch
 from monai.utils import convert_to_tensor
 from torch import Tensor
 
-from monai_surfreg.geometry import count_folds
+from monai_surfreg.geometry import count_folds, jacobian_determinant
+from monai_surfreg.geometry.jacobian import inverted_volume
 from monai_surfreg.metrics.per_case import MeanOverCases
+
+
+def _counted(values: Tensor, mask: Tensor | None) -> list[Tensor]:
+    """Each case's values within its mask."""
+    return (
+        list(values)
+        if mask is None
+        else [case[inside != 0] for case, inside in zip(values, convert_to_tensor(mask), strict=True)]
+    )
 
 
 class FoldingMetric(MeanOverCases):
@@ -19,3 +30,18 @@ class FoldingMetric(MeanOverCases):
     def _compute_tensor(self, y_pred: Tensor, y: Tensor | None = None, **kwargs: object) -> Tensor:
         count, fraction = count_folds(convert_to_tensor(y_pred), None if y is None else convert_to_tensor(y))
         return (fraction if self.fraction else count.double())[:, None]
+
+
+class LogJacobianStdMetric(MeanOverCases):
+    """The standard deviation of log det J, which is 0 for an affine map. A fold counts as a determinant of 1e-9."""
+
+    def _compute_tensor(self, y_pred: Tensor, y: Tensor | None = None, **kwargs: object) -> Tensor:
+        logarithm = jacobian_determinant(convert_to_tensor(y_pred)).clamp(min=1e-9).log()
+        return torch.stack([case.std(correction=0) for case in _counted(logarithm, y)])[:, None]
+
+
+class NonDiffeomorphicVolumeMetric(MeanOverCases):
+    """The volume, in voxels, that a field turns inside out (Liu et al., 2022). It sees folds that central differences miss."""
+
+    def _compute_tensor(self, y_pred: Tensor, y: Tensor | None = None, **kwargs: object) -> Tensor:
+        return torch.stack([case.sum() for case in _counted(inverted_volume(convert_to_tensor(y_pred)), y)])[:, None]

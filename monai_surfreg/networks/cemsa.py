@@ -15,8 +15,10 @@ from monai.networks.blocks import MLPBlock
 from monai.networks.layers import Conv
 from torch import Tensor, nn
 
+from monai_surfreg.networks.attention import attend
+
 NORM_EPS = 1e-6
-_MOST_LOOPED_WINDOWS = 27
+_MOST_LOOPED_WINDOWS = 12
 
 
 def tokens_to_image(tokens: Tensor) -> Tensor:
@@ -29,16 +31,11 @@ def image_to_tokens(image: Tensor) -> Tensor:
     return image.movedim(1, -1)
 
 
-def convolve(image: Tensor, weight: Tensor, bias: Tensor | None = None, **options: int) -> Tensor:
-    """A 2-D or 3-D convolution, as the weight has it."""
-    return (F.conv3d if weight.ndim == 5 else F.conv2d)(image, weight, bias, **options)
-
-
 class TokenReduction(nn.Module):
     """A depthwise convolution with kernel ``stride + 1`` that sums up a window of tokens in one.
 
-    The published kernels are about as large as the whole token grid, and a convolution then spends its time on
-    padding. Multiplying only the taps that meet a token gives the same result.
+    It is computed as products and sums, since a depthwise backward pass is very slow. The published kernels are
+    about as large as the whole token grid, so with few windows only the taps that meet a token are multiplied.
     """
 
     def __init__(self, spatial_dims: int, channels: int, stride: int) -> None:
@@ -53,12 +50,13 @@ class TokenReduction(nn.Module):
         starts = [
             range(-padding, max(int(size) + padding - stride, 1 - padding), stride) for size in tokens.shape[1:-1]
         ]
-        if math.prod(map(len, starts)) > _MOST_LOOPED_WINDOWS and min(tokens.shape[1:-1]) > 1:
-            reduced = convolve(
-                tokens_to_image(tokens), self.weight, stride=stride, padding=padding, groups=len(self.weight)
-            )
-            return image_to_tokens(reduced).flatten(1, -2)
-        return torch.stack([self._reduce_window(tokens, corner) for corner in itertools.product(*starts)], 1)
+        if math.prod(map(len, starts)) <= _MOST_LOOPED_WINDOWS:
+            return torch.stack([self._reduce_window(tokens, corner) for corner in itertools.product(*starts)], 1)
+        windows = F.pad(tokens, [0, 0] + [padding, stride] * len(starts))
+        for axis, along in enumerate(starts, 1):
+            windows = windows.unfold(axis, stride + 1, stride).narrow(axis, 0, len(along)).transpose(-1, -2)
+        taps = self.weight.flatten(1).T.to(tokens.dtype).contiguous()
+        return (windows.reshape(len(tokens), -1, *taps.shape) * taps).sum(2)
 
     def _reduce_window(self, tokens: Tensor, corner: tuple[int, ...]) -> Tensor:
         taps = image_to_tokens(self.weight.transpose(0, 1))
@@ -104,13 +102,13 @@ class CEMSA(nn.Module):
         queries, keys, values = (
             part.unflatten(-1, (self.num_heads, -1)).transpose(1, 2) for part in (self._queries(tokens), keys, values)
         )
-        attended = F.scaled_dot_product_attention(queries, keys, values)
-        return self.project(attended.transpose(1, 2).reshape(tokens.shape))
+        return self.project(attend(queries, keys, values)).view(tokens.shape)
 
     def _queries(self, tokens: Tensor) -> Tensor:
         # The two convolutions as the one dense kernel that they amount to: a depthwise backward pass is slower.
         weight = self.pointwise.weight * self.depthwise.weight.transpose(0, 1)
         bias = (self.pointwise.weight.flatten(1) * self.depthwise.bias).sum(1) + self.pointwise.bias
+        convolve = F.conv3d if weight.ndim == 5 else F.conv2d
         return image_to_tokens(convolve(tokens_to_image(tokens), weight, bias, padding=1)).flatten(1, -2)
 
 

@@ -78,4 +78,6 @@ def pad_to_multiple(image: Tensor, multiple: int) -> Tensor:
 
 def crop_like(image: Tensor, like: Tensor) -> Tensor:
     """Cut the far edges off, down to the spatial size of ``like``."""
-    return image if image.shape[2:] == like.shape[2:] else image[(..., *map(slice, like.shape[2:]))]
+    for axis in range(2, image.ndim):
+        image = image if image.shape[axis] == like.shape[axis] else image.narrow(axis, 0, like.shape[axis])
+    return image

@@ -24,7 +24,6 @@ from monai_surfreg.networks.layers import (
 )
 
 _HEAD_WIDTH = 16
-_FORCE_GROUPS = 4
 
 
 class _Attention(nn.Sequential):
@@ -47,9 +46,8 @@ class _Update(nn.Module):
 
     def __init__(self, spatial_dims: int, width: int, above: int, depth: int, reduction: int, forces: bool) -> None:
         super().__init__()
-        self.forces = forces
         self.compare = conv3(spatial_dims, 2 * width, width)
-        self.from_forces = conv3(spatial_dims, spatial_dims * _FORCE_GROUPS, width, bias=False) if forces else None
+        self.from_forces = nn.Linear(spatial_dims * width, width, bias=False) if forces else None
         self.from_above = Conv[Conv.CONVTRANS, spatial_dims](above, width, 2, 2, bias=False) if above else None
         self.body = nn.Sequential(
             nn.LeakyReLU(0.1),
@@ -64,11 +62,8 @@ class _Update(nn.Module):
         hidden = self.compare(torch.cat([total, difference], 1))
         if self.from_forces is not None:
             # Difference times gradient is the direction in which to move, which convolutions are slow to discover.
-            products = [
-                image_to_tokens(difference * slope).unflatten(-1, (_FORCE_GROUPS, -1)).mean(-1)
-                for slope in central_differences(total)
-            ]
-            hidden = hidden + self.from_forces(tokens_to_image(torch.cat(products, -1)))
+            products = [image_to_tokens(difference * slope) for slope in central_differences(total.detach())]
+            hidden = hidden + tokens_to_image(self.from_forces(torch.cat(products, -1)))
         if self.from_above is not None:
             hidden = hidden + self.from_above(above)
         hidden = self.body(hidden)
@@ -82,7 +77,7 @@ class PyramidSymTrans(DescribedNetwork):
 
     Args:
         spatial_dims: 2 or 3.
-        widths: channels at 1/2, 1/4, 1/8 resolution and so on; multiples of 4.
+        widths: channels at 1/2, 1/4, 1/8 resolution and so on; multiples of 16.
         depths: CEMSA blocks at each level, in the encoder and again in the decoder.
         reductions: the stride between key tokens at each level.
         diffeomorphic: integrate each level's update as a velocity.

@@ -6,10 +6,10 @@ training, and it cannot compute the regression token alone.
 
 from __future__ import annotations
 
-import torch.nn.functional as F
 from monai.networks.blocks import MLPBlock
 from torch import Tensor, nn
 
+from monai_surfreg.networks.attention import attend, attention_matrix
 from monai_surfreg.networks.cemsa import NORM_EPS
 
 
@@ -30,25 +30,15 @@ class EncoderBlock(nn.Module):
         queries, keys, values = self._heads(tokens)
         if first_only:
             tokens, queries = tokens[:, :1], queries[:, :, :1]
-        # On a CPU, plain products beat the fused kernel at these lengths.
-        attended = (
-            _attention(queries, keys) @ values
-            if tokens.is_cpu and tokens.shape[1] < 1000
-            else F.scaled_dot_product_attention(queries, keys, values)
-        )
-        tokens = tokens + self.project(attended.transpose(1, 2).flatten(2))
+        tokens = tokens + self.project(attend(queries, keys, values))
         return tokens + self.mlp(self.norm2(tokens))
 
     def attention_weights(self, tokens: Tensor) -> Tensor:
         """``(B, heads, N, N)``: how much each token, by row, attends to each other."""
-        return _attention(*self._heads(tokens)[:2])
+        return attention_matrix(*self._heads(tokens)[:2])
 
     def _heads(self, tokens: Tensor) -> tuple[Tensor, ...]:
         return tuple(
             part.transpose(1, 2)
             for part in self.qkv(self.norm1(tokens)).unflatten(-1, (3, self.num_heads, -1)).unbind(2)
         )
-
-
-def _attention(queries: Tensor, keys: Tensor) -> Tensor:
-    return ((queries * queries.shape[-1] ** -0.5) @ keys.mT).softmax(-1)

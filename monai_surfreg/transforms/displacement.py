@@ -9,7 +9,6 @@ from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from monai.config import KeysCollection, NdarrayOrTensor
 from monai.data import MetaTensor
@@ -21,8 +20,8 @@ from monai_surfreg.data.displacements import write_displacement
 from monai_surfreg.data.volumes import from_batch, grid_of, to_batch
 from monai_surfreg.errors import InputError
 from monai_surfreg.geometry.fields import check_field
-from monai_surfreg.geometry.grids import transform_vectors
-from monai_surfreg.geometry.mapping import lift_field
+from monai_surfreg.geometry.grids import Grid
+from monai_surfreg.geometry.mapping import field_to_other_grid
 from monai_surfreg.geometry.precision import at_least_float32
 from monai_surfreg.geometry.sampling import MODES, sample_image
 from monai_surfreg.transforms.dictionary import NamedOutputTransform
@@ -57,12 +56,9 @@ class ApplyDisplacement(Transform):
                 f"the image must be channel-first: it has shape {tuple(image.shape)}, and the field {tuple(field.shape)}"
             )
         fixed = grid_of(field)
-        moving = grid_of(image) if in_world else fixed
-        positions = transform_vectors(fixed.matrix_to(moving), lift_field(displacement))
-        positions += fixed.positions_in(moving, positions.device)
+        moving = grid_of(image) if in_world else Grid(grid_of(image).shape, fixed.affine)
+        positions = field_to_other_grid(displacement, fixed, moving)
         values = to_batch(image).to(positions.device)
-        if len(field) == 2:  # a 2-D field cannot say how far apart the two planes are
-            positions[:, np.flatnonzero(np.equal(values.shape[2:], 1))] = 0
         mode = self.mode or ("linear" if values.is_floating_point() else "nearest")
         # A bare field of the image's shape lies on the image's grid.
         like = image if not isinstance(field, MetaTensor) and image.shape[1:] == field.shape[1:] else field

@@ -24,7 +24,7 @@ class LoadPaird(Transform):
         """Replace the paths by ``MetaTensor``s."""
         pair = {key: value for key, value in data.items() if value is not None}
         for names in map(scan_keys, ("moving", "fixed")):
-            volumes = load_scan(**{key: pair.get(name) for key, name in names.items()})
+            volumes = load_scan(pair[names["image"]], pair.get(names["label"]), pair.get(names["mask"]))
             pair |= {names[key]: volume for key, volume in volumes.items()}
         return pair
 

@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 import torch
 from monai.bundle import ConfigWorkflow
+from scipy.spatial.transform import Rotation
 
+from monai_surfreg import register
 from monai_surfreg.checkpoint import load_model
 from monai_surfreg.errors import InputError
+from monai_surfreg.geometry.grids import affine_matrix
 from tests.helpers import BUNDLES, SMALL_SYMTRANS, read_rows, run_bundle, save_nifti
 
 
@@ -168,3 +171,24 @@ def test_initialising_a_config_from_python_leaves_no_trace(tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     ConfigWorkflow(str(BUNDLES / "symtrans/train.json")).initialize()
     assert not list(tmp_path.iterdir())
+
+
+def test_training_aligns_the_scans_and_records_whether_refinement_helps(demo_scans, tmp_path, capsys):
+    options = {
+        "architecture": "pyramid",
+        "stages": None,
+        "atlas": demo_scans / "images/demo00.nii.gz",
+        "budget::validations": 1,
+    }
+    model = train(demo_scans, tmp_path / "run", atlas_label=demo_scans / "labels/demo00.nii.gz", **options) / "model.pt"
+    assert load_model(model).preprocessing["stages"] == ["affine", "network", "refine"]
+    assert "with refinement" in capsys.readouterr().out
+    scan, label = (nib.load(demo_scans / f"{kind}/demo00.nii.gz") for kind in ("images", "labels"))
+    turn = affine_matrix(Rotation.from_rotvec([20, 0, 10], degrees=True).as_matrix(), (50, 0, -30))
+    turned = [
+        save_nifti(tmp_path / f"{n}.nii", image.dataobj, turn @ image.affine) for n, image in enumerate((scan, label))
+    ]
+    result = register(
+        scan.get_filename(), turned[0], checkpoint=model, moving_label=label.get_filename(), fixed_label=turned[1]
+    )
+    assert result.scores["dice"] > 0.98

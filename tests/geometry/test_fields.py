@@ -116,6 +116,11 @@ def test_jacobian_agrees_with_numpy(shape):
     assert abs(int(count_folds(field)[0]) - np.sum(expected <= 0)) <= 1
 
 
+@pytest.mark.parametrize("shape", [(4, 5), (3, 2, 4), (3, 1, 3)])
+def test_the_jacobians_gradient_agrees_with_finite_differences(shape):
+    assert torch.autograd.gradcheck(jacobian_determinant, torch.randn(1, len(shape), *shape).double().requires_grad_())
+
+
 def test_a_uniform_shrink_has_its_closed_form_determinant():
     torch.testing.assert_close(
         jacobian_determinant(linear_field(-0.1 * np.eye(3), (5, 6, 7))), torch.full((1, 1, 5, 6, 7), 0.729)

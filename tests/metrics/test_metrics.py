@@ -1,10 +1,19 @@
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from monai.metrics import DiceMetric
+from monai.metrics import DiceMetric, HausdorffDistanceMetric
 
 from monai_surfreg.data.phenotypes import Phenotypes
-from monai_surfreg.metrics import FoldingMetric, LabelDiceMetric, dice_per_label
+from monai_surfreg.geometry import gaussian_smooth
+from monai_surfreg.metrics import (
+    FoldingMetric,
+    LabelDiceMetric,
+    LogJacobianStdMetric,
+    NonDiffeomorphicVolumeMetric,
+    dice_per_label,
+    hausdorff_per_label,
+)
 from monai_surfreg.metrics.phenotype_report import summarise_predictions
 
 
@@ -38,3 +47,30 @@ def test_hemispheres_are_pooled_for_each_visit_and_people_weigh_alike():
     rows = [dict(zip(("subject", "target", "prediction"), row, strict=True)) for row in cells]
     summary = summarise_predictions(rows, Phenotypes(["target"], [40.0]))
     assert summary == {"hemispheres": 4, "subjects": 2, "mae_hemisphere": 3.75, "mae_subject": 4.0, "mae_baseline": 7.5}
+
+
+@pytest.mark.parametrize("dims", [2, 3])
+def test_inverted_volume_sees_what_central_differences_miss(dims):
+    field = torch.zeros(1, dims, *[10] * dims)
+    field[0, 0, 0::2], field[0, 0, 1::2] = 0.75, -0.75  # every other cell has the length -0.5
+    interior = F.pad(torch.ones(1, 1, *[8] * dims), (1, 1) * dims)
+    assert FoldingMetric()(field, interior) == 0
+    assert float(NonDiffeomorphicVolumeMetric()(field)) == pytest.approx(0.25 * 8**dims)
+    assert NonDiffeomorphicVolumeMetric()(0.5 * field) == 0
+
+
+def test_the_spread_of_log_det_j_has_its_closed_form():
+    field = torch.zeros(1, 2, 20, 5)
+    field[0, 0] = 0.01 * torch.arange(20.0)[:, None] ** 2
+    interior = F.pad(torch.ones(1, 1, 18, 5), (0, 0, 1, 1))
+    assert float(LogJacobianStdMetric()(field, interior)) == pytest.approx(np.log(1 + 0.02 * np.arange(1, 19)).std())
+
+
+def test_hausdorff_distances_equal_monais_in_millimetres():
+    first, second = gaussian_smooth(torch.rand(2, 4, 16, 18, 14), 1.5).argmax(1)
+    expected = HausdorffDistanceMetric(percentile=95)(
+        *(F.one_hot(maps).movedim(-1, 0)[None] for maps in (first, second)), spacing=(1, 2, 3)
+    )
+    assert [*hausdorff_per_label(first, second, np.diag([1.0, 2, 3, 1])).values()] == pytest.approx(
+        expected[0].tolist(), abs=1e-4
+    )

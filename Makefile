@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+RUN := $(BIN)/python -m monai.bundle run
+# TORCH=torch==2.13.0 pins a release.
+TORCH ?= torch
+
+.PHONY: install demo demo-sit test lint
+
+install: $(VENV)/installed
+
+$(VENV)/installed: setup.cfg
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet '$(TORCH)'
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo demo-sit: OUT := runs/demo-$(shell date +%Y%m%d-%H%M%S)
+
+demo: install
+	$(RUN) training --config_file bundles/symtrans/train.json --output_dir $(OUT)
+	$(RUN) --config_file bundles/symtrans/inference.json --checkpoint $(OUT)/model.pt --dataset_dir $(OUT)/demo_data --output_dir $(OUT)/registered
+	@ls $(OUT)/registered/*/qc.png
+
+demo-sit: install
+	$(RUN) training --config_file bundles/sit/train.json --output_dir $(OUT)
+	$(RUN) --config_file bundles/sit/evaluate.json --checkpoint $(OUT)/model.pt --dataset_dir $(OUT)/demo_data --attention true --output_dir $(OUT)/evaluated
+	@ls $(OUT)/evaluated/*.png
+
+test: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(if $(REAL_DATA),--real-data=$(REAL_DATA))
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -1,0 +1,51 @@
+"""Muon (Jordan et al., 2024) for networks with convolutions. torch's own takes only 2-D weights."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from monai_surfreg.devices import has_native_bfloat16
+
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+_ADAM_STEP_RMS = 0.2  # so that learning rates mean what they do for Adam
+
+
+def orthogonalise(matrices: Tensor, steps: int = 5) -> Tensor:
+    """``(K, rows, columns)`` matrices with their singular vectors kept, and their singular values brought near 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT, steps).mT
+    result = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-20)
+    result = result.bfloat16() if has_native_bfloat16(result.device) else result
+    a, b, c = _NEWTON_SCHULZ
+    for _ in range(steps):
+        gram = result @ result.mT
+        result = torch.baddbmm(result, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), result, beta=a)
+    return result
+
+
+class MuonAdamW(torch.optim.AdamW):
+    """Orthogonalised momentum for the parameter groups marked ``"matrices": True``, and AdamW for the others."""
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        """Update all groups."""
+        alike: dict[tuple, list[tuple[Tensor, Tensor, float]]] = {}
+        for group in self.param_groups:
+            for weight in group["params"] if group.get("matrices") else ():
+                if weight.grad is not None:
+                    state = self.state[weight]
+                    if not state:
+                        state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
+                    direction = weight.grad.lerp_(state["momentum"].lerp_(weight.grad, 0.05), 0.95).flatten(1)
+                    alike.setdefault(direction.shape, []).append((weight, direction, group["lr"]))
+                    if group["weight_decay"]:
+                        weight.mul_(1 - group["lr"] * group["weight_decay"])
+                    weight.grad = None  # AdamW then passes it over
+        for shape, members in alike.items():
+            updates = orthogonalise(torch.stack([direction for _, direction, _ in members]))
+            for (weight, _, rate), update in zip(members, updates, strict=True):
+                weight.sub_(update.reshape(weight.shape), alpha=rate * _ADAM_STEP_RMS * max(shape) ** 0.5)
+        return super().step(closure)
