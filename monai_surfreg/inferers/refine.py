@@ -36,7 +36,7 @@ class Refinement:
         field_smoothing: sigma of the Gaussian on the field after each step. More gives a stiffer result.
     """
 
-    iterations: tuple[int, ...] = (30, 30, 15)
+    iterations: tuple[int, ...] = (25, 30, 10)
     step: float = 0.4
     step_smoothing: float = 1.0
     field_smoothing: float = 0.5
@@ -94,5 +94,13 @@ class Refinement:
             momentum.lerp_(gradient, max(1 - _BETAS[0], 1 / (done + 1)))
             power.lerp_(gradient.square_().sum(1, keepdim=True), max(1 - _BETAS[1], 1 / (done + 1)))
             scale = (power + floor).rsqrt_().mul_(-self.step)
-            field = gaussian_smooth(compose_fields(field, momentum * scale), self.field_smoothing)
+            field = gaussian_smooth(_compose_small(field, momentum * scale), self.field_smoothing)
         return field
+
+
+def _compose_small(field: Tensor, step: Tensor) -> Tensor:
+    """``compose_fields`` to first order, which is enough for a fraction of a voxel and needs no sampling."""
+    composed = field + step
+    for slope, along in zip(central_differences(field), step.split(1, 1), strict=True):
+        composed.addcmul_(slope, along)
+    return composed

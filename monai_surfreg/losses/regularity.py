@@ -2,11 +2,34 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import torch
 from torch import Tensor, nn
 
 from monai_surfreg.geometry import jacobian_determinant
 from monai_surfreg.geometry.fields import check_field
 from monai_surfreg.geometry.precision import at_least_float32
+
+
+class _MeanSquaredDifference(torch.autograd.Function):
+    """Autograd would fill a whole field with zeros for each of the slices."""
+
+    @staticmethod
+    def forward(ctx: Any, field: Tensor) -> Tensor:
+        total, gradient = field.new_zeros(()), torch.zeros_like(field)
+        for axis in range(2, field.ndim):
+            difference = field.diff(dim=axis)
+            weight = 1 / max(difference.numel() * field.shape[1], 1)
+            gradient.narrow(axis, 1, difference.shape[axis]).add_(difference, alpha=2 * weight)
+            gradient.narrow(axis, 0, difference.shape[axis]).sub_(difference, alpha=2 * weight)
+            total += weight * difference.square_().sum()
+        ctx.save_for_backward(gradient)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, output_gradient: Tensor) -> Tensor:
+        return output_gradient * ctx.saved_tensors[0]
 
 
 class GradientLoss(nn.Module):
@@ -19,8 +42,7 @@ class GradientLoss(nn.Module):
         """``(B, N, *spatial)`` to a scalar."""
         check_field(field)
         field = at_least_float32(field)
-        terms = [field.diff(dim=axis).square().mean() for axis in range(2, field.ndim) if field.shape[axis] > 1]
-        return sum(terms, field.new_zeros(())) / field.shape[1]
+        return _MeanSquaredDifference.apply(field)
 
 
 class FoldingLoss(nn.Module):

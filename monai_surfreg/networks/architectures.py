@@ -18,7 +18,7 @@ REGISTRATION_ARCHITECTURES: dict[str, Callable[..., DescribedNetwork]] = {
     "voxelmorph": VoxelMorphBaseline,
 }
 ARCHITECTURES = {**REGISTRATION_ARCHITECTURES, "sit": SiT, "masked_patches": MaskedPatchPredictor}
-_SMOOTH_OUTPUT = {"field_smoothing": 3.0, "field_gain": 8.0}
+_SMOOTH_OUTPUT = {"field_smoothing": 4.0, "field_gain": 12.0}
 
 
 def architecture_of(network: DescribedNetwork) -> str:

@@ -44,6 +44,8 @@ class SiT(DescribedNetwork):
         depth: transformer blocks.
         dropout: rate in the MLPs.
         patch_dropout: share of the patches that a training step leaves out at random. Not in the paper.
+        position_std: spread of the learned positions at the start. Large ones keep each token's place distinct through
+            all blocks, so that a small cohort can teach what a value means in each region.
     """
 
     def __init__(
@@ -57,6 +59,7 @@ class SiT(DescribedNetwork):
         depth: int = 12,
         dropout: float = 0.0,
         patch_dropout: float = 0.0,
+        position_std: float = 1.0,
     ) -> None:
         super().__init__(locals())
         if size not in HEADS_BY_SIZE or not 0 <= patch_dropout < 1:
@@ -68,9 +71,10 @@ class SiT(DescribedNetwork):
         self.patch_embedding = nn.Linear(in_channels * patch_vertices, width)
         self.confound_embedding = ConfoundEmbedding(num_confounds, width) if num_confounds else None
         self.regression_token = nn.Parameter(0.02 * torch.randn(1, 1, width))
-        self.positions = nn.Parameter(0.2 * torch.randn(1, 1 + num_patches, width))
+        self.positions = nn.Parameter(position_std * torch.randn(1, 1 + num_patches, width))
         self.blocks = nn.ModuleList(EncoderBlock(width, HEADS_BY_SIZE[size], dropout) for _ in range(depth))
         self.head = nn.Sequential(nn.LayerNorm(width, NORM_EPS), nn.Linear(width, out_channels))
+        self.head[1].weight.data.mul_(0.1)  # so that training starts near the constant prediction
 
     def embed(self, patches: Tensor, confounds: Tensor | None = None) -> Tensor:
         """``(B, C, patches, vertices)`` to ``(B, patches, width)``."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import torch
 from monai.transforms import Transform
 
 from monai_surfreg.data.displacements import write_displacement
@@ -55,8 +57,13 @@ class SaveRegistrationd(Transform):
             "warped": write_volume,
             "warped_label": write_volume,
         }
-        for key, write in writers.items():
-            if key in data:
-                write(folder / f"{key}.nii.gz", data[key])
-        draw_qc(data["moving"], data["fixed"], data["warped"], data["warp"], folder / "qc.png")
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # compression and drawing each use one core
+            jobs = [
+                pool.submit(write, folder / f"{key}.nii.gz", data[key]) for key, write in writers.items() if key in data
+            ]
+            jobs.append(
+                pool.submit(draw_qc, data["moving"], data["fixed"], data["warped"], data["warp"], folder / "qc.png")
+            )
+        for job in jobs:
+            job.result()
         return dict(data)

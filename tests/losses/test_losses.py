@@ -57,6 +57,10 @@ def test_smoothness_sees_a_checkerboard_unlike_monais():
     assert DiffusionLoss()(board) == 0
 
 
+def test_the_gradient_of_smoothness_agrees_with_finite_differences():
+    assert torch.autograd.gradcheck(GradientLoss(), torch.randn(2, 3, 4, 1, 3).double().requires_grad_())
+
+
 def test_folding_penalises_only_determinants_below_the_margin():
     ramp = torch.stack([torch.arange(6.0)[:, None].expand(6, 6), torch.zeros(6, 6)])[None]
     assert FoldingLoss()(-0.5 * ramp) == 0
