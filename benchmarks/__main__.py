@@ -19,9 +19,8 @@ arguments = parser.parse_args()
 device = select_device(arguments.device)
 
 print(f"{platform.machine()}, {device}, {torch.get_num_threads()} threads, torch {torch.__version__}, ", end="")
-print(
-    f"native bfloat16: {has_native_bfloat16(device)}\n\n| Work | Seconds | Peer | Seconds | Ratio |\n|---|---|---|---|---|"
-)
+print(f"native bfloat16: {has_native_bfloat16(device)}\n")
+print("| Work | Seconds | Peer | Seconds | Ratio |\n|---|---|---|---|---|")
 for name in arguments.only:
     for work, ours, peer, theirs in BENCHMARKS[name](str(device)):
         print(f"| {work} | {ours:.3g} | {peer} | {theirs:.3g} | {theirs / ours:.1f}x |", flush=True)

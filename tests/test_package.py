@@ -38,7 +38,8 @@ def test_every_subpackage_is_installed():
 
 
 def test_nifti_needs_no_itk(demo_scans):
-    script = "import sys; sys.modules['itk'] = None; import monai_surfreg.launch, monai_surfreg.data as d; print(d.read_volume(sys.argv[1]).ndim)"
+    script = "import sys; sys.modules['itk'] = None; import monai_surfreg.launch, monai_surfreg.data as d"
+    script += "; print(d.read_volume(sys.argv[1]).ndim)"
     assert (
         subprocess.check_output([sys.executable, "-c", script, demo_scans / "images/demo00.nii.gz"], text=True) == "4\n"
     )

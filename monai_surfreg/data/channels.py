@@ -39,7 +39,8 @@ def channel_order(found: Sequence[str], wanted: Sequence[str], source: object) -
     if names and all(wanted):
         if not set(wanted) <= set(names):
             raise InputError(
-                f"{source} has the channels {', '.join(names)}, but the model takes {', '.join(wanted)}; name them with image_<channel> columns"
+                f"{source} has the channels {', '.join(names)}, but the model takes {', '.join(wanted)}; "
+                "name them with image_<channel> columns"
             )
         return [names.index(name) for name in wanted]
     if len(found) != len(wanted):

@@ -91,7 +91,7 @@ def select_pairs(
     split: str | None = None,
     **cohort: Any,
 ) -> Sequence[Case]:
-    """The pairs that a bundle's options name: a pairs file, one ``single`` pair, or a split of a :class:`ScanCohort`."""
+    """The pairs that the options name: a pairs file, one ``single`` pair, or a split of a :class:`ScanCohort`."""
     files = {key: path for key, path in (single or {}).items() if path is not None}
     given = (
         [name for name in ("dataset_dir", "manifest", "atlas") if cohort.get(name)][:1]

@@ -155,7 +155,7 @@ def write_nifti(path: str | Path, array: np.ndarray, affine: np.ndarray, intent:
 
 
 def to_file_order(values: Tensor) -> np.ndarray:
-    """The same values with the first axis fastest in memory, as NIfTI stores them. torch transposes faster than numpy."""
+    """The same values with the first axis fastest in memory, as NIfTI stores them. torch transposes fastest."""
     return convert_to_tensor(values).detach().permute(*reversed(range(values.ndim))).contiguous().cpu().numpy().T
 
 

@@ -114,7 +114,8 @@ class BudgetTrainer(SupervisedTrainer):
         loss = torch.stack(self._losses[-(last or 0) :]).mean().item()
         if not math.isfinite(loss):
             raise InputError(
-                f"the loss became {loss} by iteration {self.budget.step}; the last good model is kept. Lower --learning_rate"
+                f"the loss became {loss} by iteration {self.budget.step}; the last good model is kept. "
+                "Lower --learning_rate"
             )
         return loss
 

@@ -112,7 +112,7 @@ class Grid:
 def resample_to_grid(
     image: Tensor, source: Grid, target: Grid, mode: str = "linear", fill: float | None = None, antialias: bool = False
 ) -> Tensor:
-    """A ``(B, C, *source.shape)`` image on the ``target`` grid. ``mode`` and ``fill`` are those of :func:`sample_image`."""
+    """A ``(B, C, *source.shape)`` image on the ``target`` grid. ``mode`` and ``fill`` as in ``sample_image``."""
     matrix = target.matrix_to(source)
     order = _parallel_axes(matrix)
     if order is not None and mode == "linear" and fill is None:

@@ -127,7 +127,7 @@ def inverted_volume(field: Tensor) -> Tensor:
 
 
 def remove_folds(field: Tensor, margin: float = 0.05, most_rounds: int = 50) -> Tensor:
-    """Smooth a field around the voxels whose determinant is below ``margin``, until none is. The rest stays as it is."""
+    """Smooth a field around the voxels whose determinant is below ``margin``, until none is. The rest is kept."""
     for done in range(most_rounds):
         squeezed = jacobian_determinant(field) < margin
         if not squeezed.any():

@@ -95,7 +95,7 @@ def _centre_of_mass(scan: Scan) -> np.ndarray:
 
 
 def _starts(moving: Scan, fixed: Scan) -> np.ndarray:
-    """The headers as they are, the fields of view centred, and the centres of mass joined under a range of rotations."""
+    """The headers as they are, the fields of view centred, and the centres of mass joined under many rotations."""
     centred = centring_affine(moving.grid, fixed.grid)
     if fixed.grid.is_flat:
         turns = Rotation.from_rotvec(np.outer(_START_ANGLES_DEG, fixed.grid.upright_axes[:, 2]), degrees=True)

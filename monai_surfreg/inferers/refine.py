@@ -13,7 +13,7 @@ from monai_surfreg.geometry import compose_fields, gaussian_smooth, resize_field
 from monai_surfreg.geometry.grids import covering_grid, squeeze_flat
 from monai_surfreg.geometry.jacobian import central_differences, remove_folds
 from monai_surfreg.geometry.mapping import WorldMapping, lift_field
-from monai_surfreg.geometry.separable import sample_lattice
+from monai_surfreg.geometry.separable import local_mean, sample_lattice
 from monai_surfreg.losses.correlation import LocalCorrelationLoss
 from monai_surfreg.losses.image_loss import ImageLoss
 from monai_surfreg.losses.similarity import similarity_loss
@@ -21,7 +21,7 @@ from monai_surfreg.losses.similarity import similarity_loss
 _MOST_VOXELS = 80**3
 _MARGIN = 3
 _BETAS = (0.6, 0.95)
-_LOCAL_FLOOR, _GLOBAL_FLOOR = 0.2, 0.05
+_LOCAL_FLOOR, _GLOBAL_FLOOR = 0.8, 0.2
 _WINDOW = 3
 
 
@@ -32,13 +32,14 @@ class Refinement:
     Attributes:
         iterations: at each level. The last has the finest grid, and each before it half the resolution of the next.
         step: the length of a step, in voxels of its level.
-        step_smoothing: sigma of the Gaussian on each step, in the same voxels.
+        step_smoothing: sigma of the Gaussian on each step, in the same voxels. By default 1 for local
+            correlation, and 2 for the other similarities, whose gradients are noisier.
         field_smoothing: sigma of the Gaussian on the field after each step. More gives a stiffer result.
     """
 
     iterations: tuple[int, ...] = (25, 30, 10)
-    step: float = 0.4
-    step_smoothing: float = 1.0
+    step: float = 0.5
+    step_smoothing: float | None = None
     field_smoothing: float = 0.5
 
     def __call__(
@@ -73,15 +74,16 @@ class Refinement:
         fixed_mask: Tensor,
     ) -> Tensor:
         compare = similarity.against(fixed)
+        # A window that reaches into a lesion, or out of the field of view, is not to be trusted.
+        moving_mask, fixed_mask = (mask * local_mean(mask, _WINDOW) ** 8 for mask in (moving_mask, fixed_mask))
+        sigma = self.step_smoothing or (1.0 if isinstance(similarity, LocalCorrelationLoss) else 2.0)
 
         def gradient_at(warped: Tensor, mask: Tensor) -> Tensor:
             with torch.enable_grad():
                 (pull,) = torch.autograd.grad(compare(warped.requires_grad_(), mask), warped)
-            return gaussian_smooth(
-                torch.cat(central_differences(warped.detach()), 1).mul_(pull.mul_(mask)), self.step_smoothing
-            )
+            return gaussian_smooth(torch.cat(central_differences(warped.detach()), 1).mul_(pull.mul_(mask)), sigma)
 
-        # Adam would take full steps on the faintest gradient. So steps shrink once it falls below that of a slight shift.
+        # Adam would take full steps on the faintest gradient. Ours shrink once it is below that of a slight shift.
         dims = field.shape[1]
         slight = gradient_at(sample_lattice(fixed, fixed.shape[2:], [1] * dims, [0.5] * dims), fixed_mask)
         floor = gaussian_smooth(slight.square_().sum(1, keepdim=True), 1.0)

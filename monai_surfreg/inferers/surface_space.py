@@ -73,13 +73,12 @@ class SurfaceSpace:
         if self.is_precut != ("array" in case):
             kinds = ("surface files", "pre-cut arrays")
             raise InputError(
-                f"the model takes {kinds[self.is_precut]}, whose vertex order differs from that of {kinds[not self.is_precut]}"
+                f"the model takes {kinds[self.is_precut]}, "
+                f"whose vertex order differs from that of {kinds[not self.is_precut]}"
             )
         surface: MetaTensor = read_case(case)
         if self.is_precut and list(surface.shape[1:]) != self.patch_shape:
-            raise InputError(
-                f"{case['array']} has patches of shape {list(surface.shape[1:])}, but the model takes {self.patch_shape}"
-            )
+            raise InputError(f"{case['array']} has patches of shape {list(surface.shape[1:])}, not {self.patch_shape}")
         return surface.as_tensor()[
             channel_order(channel_names(surface), self.channels, surface.meta["filename_or_obj"])
         ]
@@ -100,7 +99,7 @@ class SurfaceSpace:
             raise InputError(f"{case['sphere']}: {error}") from error
 
     def check_resemblance(self, values: Tensor) -> None:
-        """Refuse an oriented map that is plainly not in the training data's space: its prediction would mean nothing."""
+        """Refuse an oriented map that is plainly not in the training data's space."""
         if (
             self.reference is not None
             and (found := float(map_correlation(values, self.reference))) < self.least_correlation

@@ -23,7 +23,7 @@ def start_bundle() -> None:
     """Check and convert the options of the workflow that is being initialised, and claim its output folder.
 
     MONAI passes nothing to an ``initialize`` step, so the workflow is found on the call stack. Only
-    ``monai.bundle.run`` gets a folder and a seed: ``monai.bundle.load`` initialises configs too, and must leave no trace.
+    ``monai.bundle.run`` gets a folder and a seed: ``monai.bundle.load`` initialises too, and must leave no trace.
     """
     workflow, run_arguments = _find_callers()
     parser = workflow.parser

@@ -37,7 +37,7 @@ def score_pair(pair: Mapping[str, Any], detailed: bool = False) -> dict[str, flo
 
 
 def _round_trip_mm(field: Tensor, inverse: Tensor, moving: Grid, fixed: Grid) -> float:
-    """How far from its start a fixed voxel ends after both fields, on average over those that land in the moving scan."""
+    """How far from its start a fixed voxel ends after both fields, on average over those inside the moving scan."""
     positions = field_to_other_grid(field, fixed, moving)
     back = sample_image(transform_vectors(moving.affine, lift_field(inverse)), positions)
     missed = (transform_vectors(fixed.affine, lift_field(field)) + back).square().sum(1, keepdim=True).sqrt()

@@ -41,7 +41,7 @@ class LogJacobianStdMetric(MeanOverCases):
 
 
 class NonDiffeomorphicVolumeMetric(MeanOverCases):
-    """The volume, in voxels, that a field turns inside out (Liu et al., 2022). It sees folds that central differences miss."""
+    """The volume, in voxels, that a field turns inside out (Liu et al., 2022). It sees even one-voxel folds."""
 
     def _compute_tensor(self, y_pred: Tensor, y: Tensor | None = None, **kwargs: object) -> Tensor:
         return torch.stack([case.sum() for case in _counted(inverted_volume(convert_to_tensor(y_pred)), y)])[:, None]

@@ -29,7 +29,7 @@ def _borders(labels: np.ndarray) -> dict[int, np.ndarray]:
 
 
 def hausdorff_per_label(first: Tensor, second: Tensor, affine: np.ndarray, percentile: float = 95) -> dict[int, float]:
-    """For each id in both ``(X, Y, Z)`` maps, the larger of that percentile of the distances from each border to the other."""
+    """For each id in both ``(X, Y, Z)`` maps, that percentile of the border distances, in the worse direction."""
 
     def directed(source: np.ndarray, target: np.ndarray) -> float:
         points = [

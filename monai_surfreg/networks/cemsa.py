@@ -113,7 +113,7 @@ class CEMSA(nn.Module):
 
 
 class CEMSABlock(nn.Module):
-    """A pre-norm transformer block: :class:`CEMSA`, whose arguments it takes, then an MLP ``mlp_ratio`` times as wide."""
+    """A pre-norm block: :class:`CEMSA`, whose arguments it takes, then an MLP ``mlp_ratio`` times as wide."""
 
     def __init__(
         self, channels: int, num_heads: int, reduction: int = 1, spatial_dims: int = 3, mlp_ratio: int = 4

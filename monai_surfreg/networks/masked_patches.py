@@ -51,7 +51,7 @@ class MaskedPatchPredictor(DescribedNetwork):
         ), chosen
 
     def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
-        """``(B, C, patches, vertices)`` to its reconstruction and the chosen patches, as ``MaskedPatchLoss`` takes them."""
+        """``(B, C, patches, vertices)`` to its reconstruction and the chosen patches, for ``MaskedPatchLoss``."""
         corrupted, chosen = self.corrupt(self.encoder.embed(patches))
         tokens = self.encoder.to_sequence(corrupted)
         for block in self.encoder.blocks:

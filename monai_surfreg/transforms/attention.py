@@ -37,7 +37,7 @@ class SaveAttentiond(Transform):
         return dict(data)
 
     def save_group_means(self, cases: Sequence[Case]) -> None:
-        """Average the saved maps of each hemisphere, over all cases and over each ``group``, on its first case's mesh."""
+        """Average the saved maps of each hemisphere, overall and by ``group``, on its first case's mesh."""
         groups = defaultdict(list)
         for case in cases:
             if (path := self.output_dir / id_to_filename(case["id"]) / "attention.shape.gii").exists():

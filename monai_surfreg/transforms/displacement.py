@@ -1,6 +1,6 @@
 """Applying and saving displacement fields.
 
-A field is ``(N, *spatial)`` in voxels on the fixed grid, channel i along array axis i, and points into the moving image.
+A field is ``(N, *spatial)`` in voxels on the fixed grid, channel i along array axis i, pointing into the moving image.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ class ApplyDisplacement(Transform):
         in_world = isinstance(image, MetaTensor) and isinstance(field, MetaTensor)
         if image.ndim != field.ndim and not in_world:
             raise ValueError(
-                f"the image must be channel-first: it has shape {tuple(image.shape)}, and the field {tuple(field.shape)}"
+                f"the image must be channel-first: it has shape {tuple(image.shape)}, the field {tuple(field.shape)}"
             )
         fixed = grid_of(field)
         moving = grid_of(image) if in_world else Grid(grid_of(image).shape, fixed.affine)

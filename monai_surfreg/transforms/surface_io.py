@@ -38,12 +38,12 @@ class LoadSurface(Transform):
         hemisphere: str | None = None,
         mask: str | Path | None = None,
     ) -> MetaTensor:
-        """Read one file, several, or a mapping from channel name to file. Other arguments override the constructor's."""
+        """Read one file, several, or a mapping from channel name to file. The rest overrides the constructor."""
         return read_surface(data, sphere or self.sphere, hemisphere or self.hemisphere, mask or self.mask)
 
 
 class LoadSurfaced(MapTransform):
-    """Dictionary form of :class:`LoadSurface`. A case's own ``sphere``, ``hemisphere`` and ``mask`` entries come first."""
+    """Dictionary form of :class:`LoadSurface`. A case's own ``sphere``, ``hemisphere`` and ``mask`` come first."""
 
     def __init__(
         self,

@@ -12,7 +12,8 @@ from monai_surfreg.data.manifests import id_to_filename, select_split
 from monai_surfreg.data.tables import read_table, write_table
 from monai_surfreg.errors import InputError
 
-CLEAN = "id,subject,hemisphere,image,sphere,target,split\n007,a,left,é 1.gii,s,30.5,train\n008,b,right,é 1.gii,s,41,validation\n"
+CLEAN = "id,subject,hemisphere,image,sphere,target,split\n"
+CLEAN += "007,a,left,é 1.gii,s,30.5,train\n008,b,right,é 1.gii,s,41,validation\n"
 
 
 def surface_cases(folder, text):

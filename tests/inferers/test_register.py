@@ -10,7 +10,7 @@ from monai_surfreg.data import read_labels, read_volume
 from monai_surfreg.data.demo_scans import write_demo_scans
 from monai_surfreg.data.volumes import grid_of
 from monai_surfreg.errors import InputError
-from monai_surfreg.geometry import integrate_velocity, jacobian_determinant
+from monai_surfreg.geometry import integrate_velocity, resize_field
 from monai_surfreg.geometry.grids import Grid, affine_matrix, resample_to_grid
 from monai_surfreg.transforms import ApplyDisplacement
 from tests.helpers import read_rows, run_bundle, smooth_field
@@ -82,12 +82,12 @@ def test_units_and_storage_order_do_not_matter(pair, tidy):
 
 
 @pytest.mark.parametrize("similarity", ["mi", "mind"])
-def test_a_contrast_inverted_warped_copy_is_recovered(pair, similarity):
-    scan = pair["moving"]
-    field = integrate_velocity(smooth_field(scan.shape[1:], 6, sigma=5))[0]
-    fixed, moving = ApplyDisplacement()(scan, field), torch.where(scan > 0, 1100 - scan, 0)
+def test_a_contrast_inverted_warped_copy_of_a_real_scan_is_recovered(real_data, similarity):
+    scan = read_volume(real_data / "oasis/images/1000.nii.gz")
+    field = resize_field(integrate_velocity(smooth_field((20, 24, 20), 1.5, sigma=4)), scan.shape[1:])[0]
+    fixed, moving = ApplyDisplacement()(scan, field), torch.where(scan > 0, 1.1 * scan.max() - scan, 0)
     found = register(moving, fixed, similarity=similarity).warp
-    assert error_in_brain(found, field, fixed) < min(0.4, 0.4 * error_in_brain(0 * found, field, fixed))
+    assert error_in_brain(found, field, fixed) < 1 < 2.5 < error_in_brain(0 * found, field, fixed)
 
 
 def test_a_masked_lesion_does_not_distort_the_field(pair):
@@ -127,9 +127,11 @@ def test_one_person_twice_gives_a_nearly_rigid_field(real_data):
     (row,) = read_rows(real_data / "oasis/rescan.csv")
     result = register(**{key: real_data / "oasis" / path for key, path in row.items() if key != "id"})
     brain = read_volume(real_data / "oasis" / row["fixed"]).as_tensor() > 0
-    change = jacobian_determinant(result.warp.as_tensor()[None])[0][brain]
-    assert float(change.mean()) == pytest.approx(1, abs=0.02)
-    assert change.std() < 0.1
+    points, shifts = brain[0].nonzero()[::50].double(), result.warp.as_tensor()[:, brain[0]].T[::50].double()
+    before, after = ((values - values.mean(0)).numpy() for values in (points, points + shifts))
+    residual_mm = np.linalg.norm(Rotation.align_vectors(after, before)[0].apply(before) - after, axis=1)
+    print("rigid", residual_mm.mean(), np.percentile(residual_mm, 99))
+    assert residual_mm.mean() < 0.5
 
 
 def test_real_hippocampi_overlap_better_than_with_ants(real_data, tmp_path):
