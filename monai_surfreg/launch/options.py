@@ -112,7 +112,7 @@ OPTIONS = {
     "max_minutes": Option(positive, "Train for this long. The schedule spans it, so the run is not exactly repeatable"),
     "batch_size": Option(count, "Cases in a training step"),
     "optimizer": Option(one_of(OPTIMIZERS), "adam, adamw, muon or sgd"),
-    "learning_rate": Option(positive, "The peak learning rate"),
+    "learning_rate": Option(positive, "The peak learning rate. For registration, left out: by architecture"),
     "warmup": Option(number(), "Length of the linear warm-up: below 1 a share of the run, else iterations or epochs"),
     "decay": Option(flag, "Lower the learning rate to zero along a cosine"),
     "max_grad_norm": Option(number(), "Clip the gradient to this norm; 0 for no clipping"),
@@ -130,7 +130,7 @@ OPTIONS = {
         numbers(positive, (1, 2, 3)), "Millimetres between voxels of the working grid. Left out: from the data"
     ),
     "similarity": Option(one_of(SIMILARITIES), ", ".join(SIMILARITIES)),
-    "smoothness": Option(number(), "Weight of the penalty on the field's gradient"),
+    "smoothness": Option(number(), "Weight of the penalty on the field's gradient. Left out: by architecture"),
     "folding": Option(number(), "Weight of the penalty on folds"),
     "label_weight": Option(number(), "Weight of Dice on the label maps. With 0, labels only validate"),
     "atlas": Option(path, "Register every scan to this one, not to each other"),

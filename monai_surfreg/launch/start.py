@@ -72,7 +72,11 @@ def _check_names(workflow: ConfigWorkflow, run_arguments: dict[str, Any]) -> Non
     config = workflow.parser.get()
     if config.get("help") or config.get("h"):
         for name in known:
-            default = "" if defaults[name] is None else f" (default: {json.dumps(defaults[name])})"
+            default = (
+                ""
+                if defaults[name] is None or str(defaults[name]).startswith("$")
+                else f" (default: {json.dumps(defaults[name])})"
+            )
             print(f"--{name:<16}{OPTIONS[name].meaning}{default}")
         raise SystemExit(0)
     text = repr(config)

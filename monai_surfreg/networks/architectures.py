@@ -18,7 +18,6 @@ REGISTRATION_ARCHITECTURES: dict[str, Callable[..., DescribedNetwork]] = {
     "voxelmorph": VoxelMorphBaseline,
 }
 ARCHITECTURES = {**REGISTRATION_ARCHITECTURES, "sit": SiT, "masked_patches": MaskedPatchPredictor}
-_SMOOTH_OUTPUT = {"field_smoothing": 4.0, "field_gain": 12.0}
 
 
 def architecture_of(network: DescribedNetwork) -> str:
@@ -32,6 +31,5 @@ def architecture_of(network: DescribedNetwork) -> str:
 
 
 def build_network(architecture: str, **arguments: Any) -> DescribedNetwork:
-    """A new registration network, with the output settings under which it learns quickly unless they are given."""
-    given = {name: value for name, value in arguments.items() if value is not None}
-    return REGISTRATION_ARCHITECTURES[architecture](**({} if architecture == "pyramid" else _SMOOTH_OUTPUT) | given)
+    """A new network of that name."""
+    return ARCHITECTURES[architecture](**arguments)

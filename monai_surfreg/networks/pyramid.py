@@ -83,6 +83,7 @@ class PyramidSymTrans(DescribedNetwork):
         diffeomorphic: integrate each level's update as a velocity.
         field_smoothing: sigma of a Gaussian on each update, in voxels of its level.
         field_gain: a factor on each update.
+        forces: also give each level the difference of the features times their gradient.
     """
 
     def __init__(
@@ -92,7 +93,7 @@ class PyramidSymTrans(DescribedNetwork):
         depths: Sequence[int] = (0, 1, 1),
         reductions: Sequence[int] = (12, 6, 2),
         diffeomorphic: bool = False,
-        field_smoothing: float = 1.0,
+        field_smoothing: float = 0.6,
         field_gain: float = 1.0,
         forces: bool = True,
     ) -> None:
