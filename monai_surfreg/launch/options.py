@@ -130,7 +130,7 @@ OPTIONS = {
         numbers(positive, (1, 2, 3)), "Millimetres between voxels of the working grid. Left out: from the data"
     ),
     "similarity": Option(one_of(SIMILARITIES), ", ".join(SIMILARITIES)),
-    "smoothness": Option(number(), "Weight of the penalty on the field's gradient. Left out: by architecture"),
+    "smoothness": Option(number(), "Weight of the penalty on the field's gradient"),
     "folding": Option(number(), "Weight of the penalty on folds"),
     "label_weight": Option(number(), "Weight of Dice on the label maps. With 0, labels only validate"),
     "atlas": Option(path, "Register every scan to this one, not to each other"),
