@@ -43,6 +43,8 @@ def channel_order(found: Sequence[str], wanted: Sequence[str], source: object) -
                 "name them with image_<channel> columns"
             )
         return [names.index(name) for name in wanted]
+    if any(column_name(name) in set(wanted) - {"", expected} for name, expected in zip(found, wanted, strict=False)):
+        raise InputError(f"{source} names only some of its channels, and not in the order {', '.join(wanted)}")
     if len(found) != len(wanted):
         raise InputError(f"{source} has {len(found)} channels, but the model takes {len(wanted)}")
     return list(range(len(wanted)))

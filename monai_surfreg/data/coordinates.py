@@ -25,9 +25,9 @@ def _moved(points: np.ndarray, to_world: np.ndarray, move: Move) -> np.ndarray:
     return transform_points(np.linalg.inv(to_world), move(transform_points(to_world, points)))
 
 
-def move_points(source: str | Path, target: Path, move: Move, coordinates: str = "ras") -> None:
+def move_points(source: str | Path, target: Path, move: Move, coordinates: str = "ras", is_flat: bool = False) -> None:
     """A CSV file with the columns ``x``, ``y`` and, but for 2-D images, ``z``, in millimetres."""
-    table = read_table(source, ("x", "y"))
+    table = read_table(source, "xy" if is_flat else "xyz")
     names = [name for name in "xyz" if name in table.columns]
     problems = [
         f"{table.where(number)}: {name} is empty"

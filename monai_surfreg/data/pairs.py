@@ -23,12 +23,6 @@ def scan_keys(role: str) -> dict[str, str]:
     return {"image": role, "label": f"{role}_label", "mask": f"{role}_mask"}
 
 
-def pair_indices(index: int, count: int) -> tuple[int, int]:
-    """The ``index``-th ordered pair of ``count`` scans. The first ``count`` pairs use each scan once in each role."""
-    offset, moving = divmod(index, count)
-    return moving, (moving + offset + 1) % count
-
-
 def _check_enough(count: int, has_atlas: bool) -> None:
     if count < 2 and not has_atlas:
         raise InputError(f"a split holds {count} scan, but a pair takes two; add scans, or give --atlas")
@@ -42,13 +36,14 @@ class PairDataset(Dataset):
     Args:
         scans: items with ``image``, ``mask`` and perhaps ``label``, all on one working grid.
         atlas: a sequence of one such item, which is then the fixed image of every pair.
-        each_scan_once: keep one pair for each scan, as :func:`cohort_pairs` does.
+        partners: keep one pair for each scan, with the scan of that index as the fixed one.
     """
 
-    def __init__(self, scans: Any, atlas: Any = None, each_scan_once: bool = False) -> None:
+    def __init__(self, scans: Any, atlas: Any = None, partners: Sequence[int] | None = None) -> None:
         self.scans, self.atlas = scans, atlas[0] if atlas else None
+        self.partners = partners
         _check_enough(len(scans), self.atlas is not None)
-        self.count = len(scans) * (1 if each_scan_once or self.atlas else len(scans) - 1)
+        self.count = len(scans) * (1 if partners or self.atlas else len(scans) - 1)
 
     def __len__(self) -> int:
         return self.count
@@ -56,17 +51,33 @@ class PairDataset(Dataset):
     def __getitem__(self, index: int) -> dict[str, Tensor]:
         if index >= self.count:
             raise IndexError(index)
-        first, second = pair_indices(index, len(self.scans))
+        offset, first = divmod(index, len(self.scans))
+        second = self.partners[first] if self.partners else (first + offset + 1) % len(self.scans)
         moving, fixed = self.scans[first], self.atlas or self.scans[second]
         names = {"image": "pair", "label": "labels", "mask": "masks"}
         return {names[key]: torch.cat([moving[key], fixed[key]]) for key in moving}
 
 
 def cohort_pairs(cohort: ScanCohort, split: str | None = None) -> list[Case]:
-    """Each scan of a split as the moving image once: to the atlas, or to the next scan."""
+    """Each scan of a split as the moving image once: to the atlas, or to the next scan of another person."""
     cases = cohort.split(split)
     _check_enough(len(cases), cohort.atlas is not None)
-    return [_pair(case, cohort.atlas or cases[pair_indices(index, len(cases))[1]]) for index, case in enumerate(cases)]
+    return [
+        _pair(case, cohort.atlas or cases[index])
+        for case, index in zip(cases, next_of_another_person(cases), strict=True)
+    ]
+
+
+def next_of_another_person(cases: Sequence[Case]) -> list[int]:
+    """For each case, the index of the next one round the list with another ``subject``, or else simply the next."""
+    count, people = len(cases), [case["subject"].casefold() for case in cases]
+    return [
+        next(
+            (other % count for other in range(index, index + count) if people[other % count] != person),
+            (index + 1) % count,
+        )
+        for index, person in enumerate(people)
+    ]
 
 
 def _pair(moving: Case, fixed: Case) -> Case:

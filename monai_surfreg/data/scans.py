@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ def load_scan(image: str | Path | Tensor, label: Any = None, mask: Any = None) -
     if not to_batch(scan).min() < to_batch(scan).max():
         raise InputError(f"{name} is constant or holds NaN, so there is nothing to register")
     volumes = {"image": scan}
-    for key, source, read in (("label", label, read_labels), ("mask", mask, read_volume)):
+    for key, source, read in (("label", label, read_labels), ("mask", mask, partial(read_volume, fill=0))):
         if source is not None:
             companion = source if isinstance(source, Tensor) else read(source)
             volumes[key] = _on_grid_of(scan, companion, f"the {key}" if isinstance(source, Tensor) else source, name)

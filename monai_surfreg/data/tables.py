@@ -16,6 +16,7 @@ from monai_surfreg.errors import InputError, raise_problems, reading
 from monai_surfreg.files import atomic_path
 
 MAX_TABLE_BYTES = 256 * 2**20
+_NEVER_GUESSED = ("split", "subject", "label", "mask")
 _DELIMITERS = ",;\t"
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -87,13 +88,12 @@ def read_table(path: str | Path, required: Sequence[str], optional: Sequence[str
 def _check_columns(path: Path, columns: list[str], optional: Sequence[str]) -> None:
     problems = [f"{path} has two columns named {name}" for name in columns if name and columns.count(name) > 1]
     absent = [name for name in optional if name not in columns]
-    for name in set(columns) - set(optional):
-        # Ignoring a misspelt "split" would train on the test set.
-        for meant in difflib.get_close_matches(name, absent, n=1, cutoff=0.8):
-            if not name.startswith(f"{meant}_") and name.partition("_")[2] != meant:
-                problems.append(
-                    f"{path} has a column {name}; call it {meant} if that is meant, or something less alike"
-                )
+    for name in columns:
+        # Ignoring "splits" or "data_split" would train on the test set.
+        alike = [meant for meant in difflib.get_close_matches(name, absent, cutoff=0.8) if f"{meant}_" not in name]
+        alike += [meant for meant in absent if meant in _NEVER_GUESSED and meant in name.split("_")]
+        if alike and name not in optional and not name.startswith(("image_", "target_", "confound_")):
+            problems.append(f"{path} has a column {name}; call it {alike[0]} if that is meant, or something less alike")
     raise_problems(problems)
 
 

@@ -114,13 +114,13 @@ def to_volume(array: np.ndarray, affine: np.ndarray, path: str | Path) -> MetaTe
     )
 
 
-def read_volume(path: str | Path) -> MetaTensor:
-    """A scan as float32 in its own units. NaN and infinite voxels become the lowest value, as a background."""
+def read_volume(path: str | Path, fill: float | None = None) -> MetaTensor:
+    """A scan as float32 in its own units. NaN and infinite voxels become ``fill``, by default the lowest value."""
     array, affine = _read_single(path, "scan")
     array = array.astype(np.float32)
     finite = np.isfinite(array)
     if not finite.all():
-        array[~finite] = array[finite].min() if finite.any() else 0
+        array[~finite] = array[finite].min() if fill is None and finite.any() else fill or 0
     return to_volume(array[None], affine, path)
 
 

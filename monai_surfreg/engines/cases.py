@@ -101,8 +101,7 @@ class CaseEvaluator(Evaluator):
         return self.rows[key]
 
     def _save_table(self) -> None:
-        # A run in which nothing has succeeded leaves no results, so the mended command can use the same folder.
-        if any("error" not in row for row in self.rows.values()):
+        if self.rows:
             write_table(self.table, list(self.rows.values()))
         self._saved_at = time.monotonic()
 

@@ -13,6 +13,7 @@ from monai_surfreg.checkpoint import load_model
 from monai_surfreg.data.pairs import cohort_pairs
 from monai_surfreg.data.scan_cohort import ScanCohort
 from monai_surfreg.data.scans import Scan
+from monai_surfreg.errors import InputError
 from monai_surfreg.geometry import sample_image
 from monai_surfreg.geometry.mapping import WorldMapping, field_to_other_grid
 from monai_surfreg.inferers.registration import RegistrationInferer
@@ -61,7 +62,11 @@ class StageChoiceHandler:
         scores: list[tuple[float, float]] = []
         for pair in pairs[: self.max_pairs]:
             moving, fixed = inferer.scans(LoadPaird()(pair))
-            plain = inferer.find_mapping(moving, fixed)
+            try:
+                plain = inferer.find_mapping(moving, fixed)
+            except InputError as error:
+                logger.warning("%s is left out of the choice of stages: %s", pair["id"], error)
+                continue
             refined = inferer.refinement(moving, fixed, plain, inferer.similarity)
             scores += zip(_dice(moving, fixed, plain), _dice(moving, fixed, refined), strict=True)
         helps = not self.label_weight

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +64,7 @@ class RegistrationInferer(Inferer):
         self.space = None if model is None else WorkingSpace(**model.preprocessing)
         self.stages = parse_stages(stages or (self.space.stages if self.space else "affine,refine"))
         self.similarity = similarity or (self.space.similarity if self.space else "lncc")
+        self.space = self.space and replace(self.space, similarity=self.similarity)
         if "network" in self.stages and model is None:
             raise InputError("the network stage needs a model; give --checkpoint, or use --stages affine,refine")
 
@@ -101,6 +103,7 @@ class RegistrationInferer(Inferer):
         aligning, space = "affine" in self.stages, self.space if "network" in self.stages else None
         if aligning and (space is None or space.template is None):
             affine = align_affine(moving, fixed, self.similarity)
+            check_alignment(moving, fixed, affine)
         else:
             affine = centring_affine(moving.grid, fixed.grid)
         grid, field = fixed.grid, None
@@ -115,8 +118,6 @@ class RegistrationInferer(Inferer):
             pair = squeeze_flat(torch.cat([moving.on(moving_grid).image, fixed.on(grid).image], 1))
             field = self.forward(pair, network or self.network)  # type: ignore[arg-type]
             field = lift_field(remove_folds(field) if space.unfold else field)
-        if aligning:
-            check_alignment(moving, fixed, affine)
         mapping = WorldMapping(affine, grid, field)
         return self.refinement(moving, fixed, mapping, self.similarity) if "refine" in self.stages else mapping
 

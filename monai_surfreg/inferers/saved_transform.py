@@ -57,6 +57,7 @@ class SavedTransformInferer(Inferer):
         field = None if warp is None else read_displacement(warp)
         self.reference = read_volume(reference) if reference else None if invert_affine else field
         grid = grid_of(torch.zeros(1, 1, 1, 1) if field is None else field)
+        self.is_flat = np.array_equal(matrix[2], (0, 0, 1, 0)) and grid.is_flat
         self.mapping = WorldMapping(
             np.linalg.inv(matrix) if invert_affine else matrix,
             grid.moved(matrix) if invert_affine else grid,
@@ -74,7 +75,7 @@ class SavedTransformInferer(Inferer):
         if target.exists():
             raise InputError(f"{target} exists; choose a new --output_dir")
         if kind == "points":
-            move_points(source, target, self._move, self.coordinates)
+            move_points(source, target, self._move, self.coordinates, self.is_flat)
         elif kind == "mesh":
             move_mesh(source, target, self._move)
         elif self.reference is None:
@@ -83,7 +84,8 @@ class SavedTransformInferer(Inferer):
             field = from_batch(
                 self.mapping.field_on(grid_of(self.reference))[:, : self.reference.ndim - 1], self.reference
             )
-            write_volume(target, ApplyDisplacement()((read_labels if kind == "label" else read_volume)(source), field))
+            image = read_labels(source) if kind == "label" else read_volume(source, fill=0)
+            write_volume(target, ApplyDisplacement()(image, field))
         return {**inputs, "row": {"input": source, "output": str(target)}}
 
     def _move(self, points: np.ndarray) -> np.ndarray:

@@ -15,9 +15,11 @@ from torch import Tensor
 from monai_surfreg.data.manifests import Case, inspect_cases
 from monai_surfreg.data.scan_cohort import ScanCohort
 from monai_surfreg.data.scans import ROBUST_PERCENTILES, Scan, load_scan
+from monai_surfreg.data.volumes import to_batch
 from monai_surfreg.errors import InputError
+from monai_surfreg.geometry import resize_image
 from monai_surfreg.geometry.grids import Grid, affine_matrix, squeeze_flat
-from monai_surfreg.inferers.affine import align_affine
+from monai_surfreg.inferers.affine import align_affine, check_alignment
 from monai_surfreg.inferers.stages import parse_stages
 
 logger = logging.getLogger(__name__)
@@ -87,7 +89,9 @@ class WorkingSpace:
         if self.template is None:
             return centred
         template = Scan(centred.resized(self.template.shape), self.template[None, None].to(scan.image))
-        return centred.moved(align_affine(scan, template, self.similarity))
+        affine = align_affine(scan, template, self.similarity)
+        check_alignment(scan, template, affine)
+        return centred.moved(affine)
 
 
 class ToWorkingSpaced(Transform):
@@ -103,7 +107,10 @@ class ToWorkingSpaced(Transform):
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Tensor]:
         """One case."""
         scan = _read(data, self.space.percentiles)
-        scan = scan.on(self.space.aligned_to(scan))
+        try:
+            scan = scan.on(self.space.aligned_to(scan))
+        except InputError as error:
+            raise InputError(f"{data['image']}: {error}") from error
         item = {"image": scan.image, "mask": scan.valid}
         if self.labels:
             item["label"] = torch.zeros_like(scan.image, dtype=torch.int32) if scan.label is None else scan.label
@@ -188,6 +195,7 @@ def _with_template(space: WorkingSpace, reference: Scan, cases: Sequence[Case]) 
     zoom = min(_TEMPLATE_SIDE * (4 - space.spatial_dims) / size.prod() ** (1 / space.spatial_dims), 1)
     shape = np.ceil(zoom * size).astype(int).tolist()
     space = replace(space, template=reference.on(space.centred_on(reference.box).resized(shape)).image[0, 0])
-    scans = (_read(case, space.percentiles) for case in cases)
-    images = [scan.on(space.aligned_to(scan).resized(shape)).image[0, 0] for scan in scans]
+    images = inspect_cases(
+        cases, lambda case: resize_image(to_batch(ToWorkingSpaced(space)(case)["image"]), shape, True)[0, 0]
+    )
     return replace(space, template=torch.stack(images).mean(0)) if images else space

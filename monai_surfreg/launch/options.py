@@ -102,7 +102,8 @@ OPTIONS = {
     "resume": Option(flag, "Go on with the run in --output_dir"),
     "checkpoint": Option(path, "The model file"),
     "split": Option(
-        one_of(("train", "validation", "test", "all")), "train, validation, test or all. Left out: test if there is one"
+        one_of(("train", "validation", "test", "all")),
+        "train, validation, test or all. In evaluation, left out: test if there is one",
     ),
     "device": Option(lambda name: str(select_device(name)), "cpu, cuda or cuda:N. Left out: CUDA where there is one"),
     "precision": Option(

@@ -24,7 +24,7 @@ _RESULTS = (
     "*/warp*.nii.gz",
     "*/*attention*.gii",
 )
-_SETTINGS_NAME = "settings.json"
+_SETTINGS_NAME = "surfreg_options.json"
 _FREE_TO_CHANGE = ("output_dir", "resume", "device", "precision", "iterations", "epochs", "max_minutes")
 
 

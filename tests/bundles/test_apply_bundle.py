@@ -48,6 +48,15 @@ def test_points_outside_the_field_are_refused(shift, tmp_path):
     ).tolist() == [[-13, -10, 10]]
 
 
+def test_nan_does_not_become_an_extreme_value_and_z_is_not_guessed(shift, tmp_path):
+    statistic = np.full((20, 20, 20), np.nan)
+    statistic[13, 10, 10] = -6
+    (tmp_path / "p.csv").write_text("x,y,z (mm)\n10,10,10\n")
+    with pytest.raises(InputError, match="x, y, z"):
+        apply(tmp_path, warp=shift, image=save_nifti(tmp_path / "t.nii", statistic), points=tmp_path / "p.csv")
+    assert nib.load(tmp_path / "out/image/t.nii.gz").get_fdata().sum() == pytest.approx(-6)
+
+
 def test_meshes_move_in_scanner_space(shift, tmp_path):
     vertices, faces = 4 * icosphere(1).vertices, icosphere(1).faces
     volume = {"head": [2, 0, 20], "valid": "1", "filename": "orig.mgz", "volume": [256] * 3, "voxelsize": [1] * 3}

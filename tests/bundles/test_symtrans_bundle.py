@@ -192,3 +192,10 @@ def test_training_aligns_the_scans_and_records_whether_refinement_helps(demo_sca
         scan.get_filename(), turned[0], checkpoint=model, moving_label=label.get_filename(), fixed_label=turned[1]
     )
     assert result.scores["dice"] > 0.98
+    values = scan.get_fdata()
+    inverted = save_nifti(tmp_path / "t2.nii", np.where(values > 0, 1100 - values, 0), turn @ scan.affine)
+    labels = {"moving_label": label.get_filename(), "fixed_label": turned[1]}
+    across = register(
+        scan.get_filename(), inverted, checkpoint=model, stages="affine,network", similarity="mi", **labels
+    )
+    assert across.scores["dice"] > 0.9

@@ -5,7 +5,7 @@ import pytest
 import torch
 from monai.transforms import Lambda
 
-from monai_surfreg.data import PairDataset, ScanCohort, SurfaceCohort, cache_cases
+from monai_surfreg.data import PairDataset, ScanCohort, SurfaceCohort, cache_cases, next_of_another_person
 from monai_surfreg.data.channels import agree_on_channels, channel_order
 from monai_surfreg.data.loading import StepBatchSampler
 from monai_surfreg.data.manifests import id_to_filename, select_split
@@ -52,6 +52,7 @@ def test_a_manifest_as_people_save_it_reads_as_the_clean_one(tmp_path, text):
         ("30.5", "30,5", "more cells than columns"),
         ("30.5", "n/a", "row 2: target is 'n/a'"),
         ("split", "splits", "call it split"),
+        ("split", "Data split", "call it split"),
         ("é 1", "gone", "(?s)row 2.*gone.*row 3.*gone"),
         ("left", "both", "left or right"),
     ],
@@ -93,6 +94,11 @@ def test_pairs_are_all_ordered_pairs_and_are_never_stored():
     assert [item["pair"].tolist() for item in PairDataset(scans[:2], atlas=scans[9:10])] == [[0, 9], [1, 9]]
 
 
+def test_a_person_is_not_evaluated_against_their_own_rescan():
+    assert next_of_another_person([{"subject": name} for name in "aabbc"]) == [2, 2, 4, 4, 0]
+    assert next_of_another_person([{"subject": "a"}] * 2) == [1, 0]
+
+
 def test_batches_cover_each_epoch_and_depend_only_on_the_step():
     def batches(step, count):
         return list(itertools.islice(StepBatchSampler(10, 4, SimpleNamespace(step=step), seed=3), count))
@@ -116,5 +122,7 @@ def test_channels_are_matched_by_name_or_refused():
     assert channel_order(["curv", "myelin", "Sulc"], ["sulc", "curv"], "f") == [2, 0]
     with pytest.raises(InputError, match="takes sulc, curv"):
         channel_order(["sulc", "myelin"], ["sulc", "curv"], "f")
+    with pytest.raises(InputError, match="only some"):
+        channel_order(["", "sulc"], ["sulc", "curv"], "f")
     with pytest.raises(InputError, match="3 channels"):
         channel_order(["", "", ""], ["sulc", "curv"], "f")

@@ -58,6 +58,14 @@ def test_labels_must_be_whole_and_on_the_scans_grid(tmp_path):
     np.testing.assert_array_equal(load_scan(scan, tmp_path / "reordered.nii")["label"][0], VALUES)
 
 
+def test_nan_is_background_in_a_scan_and_outside_in_a_mask(tmp_path):
+    inside = VALUES > 500
+    scan = save_nifti(tmp_path / "scan.nii", np.where(inside, VALUES, np.nan))
+    volumes = load_scan(scan, mask=save_nifti(tmp_path / "mask.nii", np.where(inside, 1, np.nan)))
+    np.testing.assert_array_equal(volumes["mask"][0], inside)
+    np.testing.assert_array_equal(volumes["image"][0], np.where(inside, VALUES, VALUES[inside].min()))
+
+
 def test_scaling_ignores_units_background_level_and_outliers():
     brain = torch.rand(20, 20, 20) + 1
     expected = scale_intensity(torch.nn.functional.pad(brain, (2,) * 6))
