@@ -18,7 +18,6 @@ from monai_surfreg.losses.correlation import LocalCorrelationLoss
 from monai_surfreg.losses.image_loss import ImageLoss
 from monai_surfreg.losses.similarity import similarity_loss
 
-_MOST_VOXELS = 80**3
 _MARGIN = 3
 _BETAS = (0.6, 0.95)
 _LOCAL_FLOOR, _GLOBAL_FLOOR = 0.8, 0.2
@@ -31,6 +30,7 @@ class Refinement:
 
     Attributes:
         iterations: at each level. The last has the finest grid, and each before it half the resolution of the next.
+        most_voxels: in the finest grid, which is never finer than the fixed scan.
         step: the length of a step, in voxels of its level.
         step_smoothing: sigma of the Gaussian on each step, in the same voxels. By default 1 for local
             correlation, and 2 for the other similarities, whose gradients are noisier.
@@ -38,6 +38,7 @@ class Refinement:
     """
 
     iterations: tuple[int, ...] = (25, 30, 10)
+    most_voxels: int = 80**3
     step: float = 0.5
     step_smoothing: float | None = None
     field_smoothing: float = 0.5
@@ -47,7 +48,7 @@ class Refinement:
     ) -> WorldMapping:
         """``start``, improved and free of folds."""
         loss = LocalCorrelationLoss(_WINDOW) if similarity == "lncc" else similarity_loss(similarity)
-        side = _MOST_VOXELS ** (1 / (2 if fixed.grid.is_flat else 3))
+        side = self.most_voxels ** (1 / (2 if fixed.grid.is_flat else 3))
         grid = covering_grid(fixed.box, max(fixed.box.mean_extent / side, fixed.grid.spacing.min()), _MARGIN)
         moving, fixed = moving.on(grid.moved(start.affine)), fixed.on(grid)
         images = [squeeze_flat(values).float() for values in (moving.image, moving.valid, fixed.image, fixed.valid)]
@@ -98,6 +99,10 @@ class Refinement:
             scale = (power + floor).rsqrt_().mul_(-self.step)
             field = gaussian_smooth(_compose_small(field, momentum * scale), self.field_smoothing)
         return field
+
+
+# A network leaves only fine detail to find, so the coarsest level gives way to a finer one.
+AFTER_NETWORK = Refinement(iterations=(25, 20), most_voxels=120**3)
 
 
 def _compose_small(field: Tensor, step: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ from monai_surfreg.geometry.jacobian import remove_folds
 from monai_surfreg.geometry.mapping import WorldMapping, centring_affine, lift_field
 from monai_surfreg.inferers.affine import align_affine, check_alignment
 from monai_surfreg.inferers.precision import AutocastInferer
-from monai_surfreg.inferers.refine import Refinement
+from monai_surfreg.inferers.refine import AFTER_NETWORK, Refinement
 from monai_surfreg.inferers.stages import parse_stages
 from monai_surfreg.inferers.working_space import WorkingSpace
 from monai_surfreg.transforms.displacement import ApplyDisplacement
@@ -47,6 +47,7 @@ class RegistrationInferer(Inferer):
         model: needed for the ``network`` stage.
         stages: some of ``affine,network,refine``. By default the model's, or without one ``affine,refine``.
         similarity: what ``affine`` and ``refine`` optimise. By default the model's, or without one ``lncc``.
+        refinement: other settings for the ``refine`` stage.
     """
 
     def __init__(
@@ -58,11 +59,11 @@ class RegistrationInferer(Inferer):
         precision: str | None = None,
         refinement: Refinement | None = None,
     ) -> None:
-        self.refinement = refinement or Refinement()
         self.device, self.forward = select_device(device), AutocastInferer(precision)
         self.network = None if model is None else model.network.to(self.device).eval()
         self.space = None if model is None else WorkingSpace(**model.preprocessing)
         self.stages = parse_stages(stages or (self.space.stages if self.space else "affine,refine"))
+        self.refinement = refinement or (AFTER_NETWORK if "network" in self.stages else Refinement())
         self.similarity = similarity or (self.space.similarity if self.space else "lncc")
         self.space = self.space and replace(self.space, similarity=self.similarity)
         if "network" in self.stages and model is None:
