@@ -20,7 +20,7 @@ from monai_surfreg.errors import InputError, raise_problems, reading
 
 logger = logging.getLogger(__name__)
 
-_DEMO_EPOCHS, _REAL_EPOCHS = 25, 100
+_DEMO_EPOCHS, _REAL_EPOCHS, _LEAST_CASES_SEEN = 60, 100, 32_000
 _OPTIONAL_COLUMNS = ("subject", "image", "sphere", "mask", "surface", "target", "group", "split")
 
 
@@ -56,8 +56,8 @@ class SurfaceCohort:
 
     @property
     def default_epochs(self) -> int:
-        """How long to train when the user does not say."""
-        return _DEMO_EPOCHS if self.is_demo else _REAL_EPOCHS
+        """How long to train when the user does not say. A small cohort needs more epochs to take enough steps."""
+        return _DEMO_EPOCHS if self.is_demo else max(_REAL_EPOCHS, _LEAST_CASES_SEEN // len(self.split("train")))
 
 
 def _family(table: Table, stem: str) -> list[str]:

@@ -145,7 +145,9 @@ OPTIONS = {
         one_of(NORMALIZATIONS), "z-scores of the training group for each vertex, or for each channel"
     ),
     "align": Option(flag, "Rotate each case onto the training mean, for spheres that are not registered"),
-    "epochs": Option(count, "Passes over the training set. Left out, and without --max_minutes: 100"),
+    "epochs": Option(
+        count, "Passes over the training set. Left out, and without --max_minutes: 100, or more for a small set"
+    ),
     "weight_decay": Option(number(), "Decay of the weight matrices"),
     "patch_dropout": Option(number(0, 0.95), "Share of the patches that each training step leaves out"),
     "mask_ratio": Option(number(0, 0.95, above=True), "Share of the patches to corrupt and reconstruct"),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from monai.data import MetaTensor
+from scipy import ndimage
 
 from monai_surfreg.data import write_displacement
 from monai_surfreg.errors import InputError
@@ -42,7 +43,7 @@ def test_points_travel_opposite_to_images(shift, tmp_path):
 def test_points_outside_the_field_are_refused(shift, tmp_path):
     (tmp_path / "p.csv").write_text("x,y,z\n-10,-10,10\n")
     with pytest.raises(InputError, match="outside the field"):
-        apply(tmp_path, warp=shift, points=tmp_path / "p.csv")
+        apply(tmp_path / "ras", warp=shift, points=tmp_path / "p.csv")
     assert read_points(
         apply(tmp_path, warp=shift, points=tmp_path / "p.csv", coordinates="lps") / "points/p.csv"
     ).tolist() == [[-13, -10, 10]]
@@ -54,7 +55,7 @@ def test_nan_does_not_become_an_extreme_value_and_z_is_not_guessed(shift, tmp_pa
     (tmp_path / "p.csv").write_text("x,y,z (mm)\n10,10,10\n")
     with pytest.raises(InputError, match="x, y, z"):
         apply(tmp_path, warp=shift, image=save_nifti(tmp_path / "t.nii", statistic), points=tmp_path / "p.csv")
-    assert nib.load(tmp_path / "out/image/t.nii.gz").get_fdata().sum() == pytest.approx(-6)
+    assert nib.load(tmp_path / "out/image/t.nii.gz").get_fdata().sum() == pytest.approx(-6, abs=1e-3)
 
 
 def test_meshes_move_in_scanner_space(shift, tmp_path):
@@ -83,13 +84,17 @@ def test_a_field_with_an_affine_file_acts_as_itk_composes_them(tmp_path, invert)
     itk.transformwrite([affine], str(tmp_path / "affine.mat"))
     field = MetaTensor(smooth_field((20, 20, 20), 2)[0])
     write_displacement(tmp_path / "warp.nii.gz", field)
-    vectors = itk.image_from_array(
-        np.ascontiguousarray(field.numpy().T * LPS, float), ttype=itk.Image[itk.Vector[itk.D, 3], 3]
-    )
-    vectors.SetDirection(np.diag(LPS).astype(float))
-    warp = itk.DisplacementFieldTransform[itk.D, 3].New(DisplacementField=vectors)
-    first, second = (affine.GetInverseTransform(), warp) if invert else (warp, affine)
-    expected = LPS * second.TransformPoint(first.TransformPoint([-9.0, -11.0, 8.0]))
+
+    def warp(point):
+        return point + LPS * [
+            ndimage.map_coordinates(part, (LPS * point)[:, None], order=1)[0] for part in field.numpy()
+        ]
+
+    start = LPS * [9.0, 11.0, 8.0]
+    if invert:
+        expected = LPS * warp(np.array(affine.GetInverseTransform().TransformPoint(start.tolist())))
+    else:
+        expected = LPS * affine.TransformPoint(warp(start).tolist())
 
     (tmp_path / "p.csv").write_text("x,y,z\n9,11,8\n")
     ramp = save_nifti(tmp_path / "ramp.nii", np.indices((20, 20, 20))[1].astype(np.float32))

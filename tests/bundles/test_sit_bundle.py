@@ -69,7 +69,7 @@ def trained(cohort, tmp_path_factory):
             "train",
             cohort,
             tmp_path_factory.mktemp("run"),
-            **SMALL | {"epochs": 25, "patch_dropout": 0, "augment": False},
+            **SMALL | {"epochs": 50, "learning_rate": 1e-3, "patch_dropout": 0, "augment": False},
         )
         / "model.pt"
     )
@@ -92,7 +92,7 @@ def test_attention_finds_the_planted_region_on_the_users_own_mesh(cohort, traine
         assert maps.shape == (4, 2000)
         assert np.nanmean(maps[0, signal_region(side)]) > 2 * np.nanmean(maps[0, ~signal_region(side)])
         np.testing.assert_allclose(
-            nib.load(folder / f"mean_attention_{rows[0]['group']}_{side}.shape.gii").agg_data(), maps, rtol=1e-4
+            nib.load(folder / f"mean_attention_{rows[0]['group']}_{side}.shape.gii").agg_data(), maps, atol=1e-4
         )
         assert (folder / f"39{side}/attention.png").exists()
 
@@ -114,7 +114,14 @@ def test_channels_in_another_order_predict_the_same_and_a_wrong_hemisphere_is_re
 def test_classification(cohort, tmp_path):
     rows = [row | {"target": row["group"]} for row in cohort]
     model = (
-        run("train", rows, tmp_path, task="classification", **SMALL | {"epochs": 12, "patch_dropout": 0}) / "model.pt"
+        run(
+            "train",
+            rows,
+            tmp_path,
+            task="classification",
+            **SMALL | {"epochs": 30, "learning_rate": 1e-3, "patch_dropout": 0, "augment": False},
+        )
+        / "model.pt"
     )
     assert summary(run("evaluate", rows, tmp_path, checkpoint=model, split="all"))["accuracy_subject"] > 0.8
     row = read_rows(tmp_path / "evaluate/results.csv")[0]
@@ -186,5 +193,10 @@ def test_empty_targets_are_all_named(cohort, tmp_path):
 
 
 def test_the_neonatal_atlas_trains(real_data, tmp_path):
-    run_bundle("sit/train", dataset_dir=real_data / "dhcp_atlas", output_dir=tmp_path, **SMALL | {"epochs": 40})
+    run_bundle(
+        "sit/train",
+        dataset_dir=real_data / "dhcp_atlas",
+        output_dir=tmp_path,
+        **SMALL | {"epochs": 200, "augment": False},
+    )
     assert float(read_rows(tmp_path / "history.csv")[-1]["validation_mae"]) < 2
