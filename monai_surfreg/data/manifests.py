@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
+from unicodedata import normalize
 from urllib.parse import quote
 
 import torch
@@ -32,13 +33,15 @@ def id_to_filename(case_id: str) -> str:
     )
 
 
-def table_to_cases(table: Table, filled: Sequence[str], path_columns: Iterable[str], problems: list[str]) -> list[Case]:
+def table_to_cases(table: Table, filled: Sequence[str], path_columns: Sequence[str], problems: list[str]) -> list[Case]:
     """A dictionary for each row, with absolute paths, a ``subject``, a ``split`` and ``where`` it came from.
 
     Empty ``filled`` cells, missing files, repeated ids and people in two splits are appended to ``problems``.
     """
-    cases, first_row, split_of = [], {}, {}  # type: list[Case], dict[str, int], dict[str, str]
-    path_columns = list(path_columns)
+    cases: list[Case] = []
+    first_row: dict[str, int] = {}
+    split_of: dict[str, str] = {}
+    spellings: dict[str, str] = {}  # a person keeps the first one, whatever the case of the others
     for number, row in table.rows.items():
         where = table.where(number)
         case: Case = {"id": "", **row, "where": where}
@@ -54,12 +57,13 @@ def table_to_cases(table: Table, filled: Sequence[str], path_columns: Iterable[s
                     problems.append(f"{where}: {column} {path} does not exist")
         split = row.get("split", "train").lower()
         case["split"] = split = _SPLIT_SPELLINGS.get(split, split)
-        subject = case["subject"] = row.get("subject", row.get("id", ""))
+        person = row.get("subject", row.get("id", ""))
+        subject = case["subject"] = spellings.setdefault(normalize("NFC", person).casefold(), person)
         if split not in SPLITS:
             problems.append(f"{where}: split is {row['split']!r}, but must be one of {', '.join(SPLITS)}")
-        elif split_of.setdefault(subject.casefold(), split) != split:
+        elif split_of.setdefault(subject, split) != split:
             problems.append(
-                f"{where}: {subject} is in both {split_of[subject.casefold()]} and {split}; keep a person in one split"
+                f"{where}: {subject} is in both {split_of[subject]} and {split}; keep a person in one split"
             )
         cases.append(case)
     return cases
@@ -89,13 +93,11 @@ def select_split(cases: Sequence[Case], split: str | None) -> list[Case]:
     present = {case["split"] for case in cases}
     aside: set[str] = set()
     if "validation" not in present:
-        people = {case["subject"].casefold() for case in cases if case["split"] == "train"}
+        people = {case["subject"] for case in cases if case["split"] == "train"}
         count = min(max(round(_VALIDATION_SHARE * len(people)), 2), len(people) // 2)
         aside = set(sorted(people, key=lambda name: hashlib.sha256(name.encode()).digest())[:count])
     split = split or ("test" if "test" in present else "validation")
-    chosen = [
-        case for case in cases if ("validation" if case["subject"].casefold() in aside else case["split"]) == split
-    ]
+    chosen = [case for case in cases if ("validation" if case["subject"] in aside else case["split"]) == split]
     if not chosen:
         raise InputError(f"none of the {len(cases)} cases is in the {split} split; add cases, or mend the split column")
     return chosen

@@ -70,7 +70,7 @@ def cohort_pairs(cohort: ScanCohort, split: str | None = None) -> list[Case]:
 
 def next_of_another_person(cases: Sequence[Case]) -> list[int]:
     """For each case, the index of the next one round the list with another ``subject``, or else simply the next."""
-    count, people = len(cases), [case["subject"].casefold() for case in cases]
+    count, people = len(cases), [case["subject"] for case in cases]
     return [
         next(
             (other % count for other in range(index, index + count) if people[other % count] != person),

@@ -44,6 +44,7 @@ def plot_surface_maps(
             f"{surface} has {len(coordinates):,} vertices, but the sphere {sphere} has {len(source.vertices):,}"
         )
     mesh = resample_sphere(torch.from_numpy(coordinates.T), source, drawn).numpy().T, drawn.faces
+    reach = np.abs(mesh[0] - mesh[0].mean(0)).max()
     maps = resample_sphere(values, source, drawn).numpy()
     low, high = np.nanpercentile(maps, (1, 99.5)) + np.array([0, 1e-6])
     figure = Figure(figsize=(2.6 * len(maps) + 0.8, 4.6))
@@ -55,16 +56,19 @@ def plot_surface_maps(
             maps[column].clip(low, high),
             hemi=hemisphere,
             view=_VIEWS[row],
-            cmap="inferno",
+            cmap="viridis",
             vmin=low,
             vmax=high,
             colorbar=False,
             axes=axes,
             figure=figure,
         )
+        axes.set(**dict.fromkeys(("xlim", "ylim", "zlim"), (-reach, reach)))
+        axes.set_box_aspect((1, 1, 1), zoom=1.7)
+        axes.text2D(0.02, 0.02, _VIEWS[row] * (column == 0), transform=axes.transAxes)
         axes.set_title(names[column] * (row == 0), parse_math=False, y=0.98)
     figure.colorbar(
-        ScalarMappable(Normalize(low, high), "inferno"),
+        ScalarMappable(Normalize(low, high), "viridis"),
         figure.add_axes((1 - 0.75 / figure.get_figwidth(), 0.2, 0.012, 0.6)),
     )
     with atomic_path(path) as partial:

@@ -47,7 +47,7 @@ def test_a_manifest_as_people_save_it_reads_as_the_clean_one(tmp_path, text):
     ("old", "new", "message"),
     [
         ("008,b", "007,b", "row 3: the id 007 repeats"),
-        ("008,b", "008,a", "a is in both train and validation"),
+        ("008,b", "008,A", "a is in both train and validation"),
         ("30.5", '"1,234"', "decimal or thousands"),
         ("30.5", "30,5", "more cells than columns"),
         ("30.5", "n/a", "row 2: target is 'n/a'"),
