@@ -114,7 +114,7 @@ def inverted_volume(field: Tensor) -> Tensor:
     if dims == 3:  # the large tetrahedron in the middle of a cube
         simplices += [sign * (1 - np.eye(3, dtype=int)) for sign in (1, -1)]
 
-    def inner(values: Tensor, offset: Sequence[int]) -> Tensor:
+    def inner(values: Tensor, offset: Sequence[int] | np.ndarray) -> Tensor:
         for axis, step in enumerate(offset, 2):
             values = values.narrow(axis, 1 + step, values.shape[axis] - 2) if values.shape[axis] > 1 else values
         return values

@@ -74,7 +74,7 @@ class SiT(DescribedNetwork):
         self.positions = nn.Parameter(position_std * torch.randn(1, 1 + num_patches, width))
         self.blocks = nn.ModuleList(EncoderBlock(width, HEADS_BY_SIZE[size], dropout) for _ in range(depth))
         self.head = nn.Sequential(nn.LayerNorm(width, NORM_EPS), nn.Linear(width, out_channels))
-        self.head[1].weight.data.mul_(0.1)  # so that training starts near the constant prediction
+        self.head.get_parameter("1.weight").data.mul_(0.1)  # so that training starts near the constant prediction
 
     def embed(self, patches: Tensor, confounds: Tensor | None = None) -> Tensor:
         """``(B, C, patches, vertices)`` to ``(B, patches, width)``."""
