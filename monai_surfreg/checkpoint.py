@@ -20,14 +20,14 @@ from torch import Tensor
 from monai_surfreg.errors import InputError, reading
 from monai_surfreg.files import atomic_path
 from monai_surfreg.networks.architectures import ARCHITECTURES, architecture_of
-from monai_surfreg.networks.described import DescribedNetwork
+from monai_surfreg.networks.described import EXTRAS_PREFIX, DescribedNetwork
 from monai_surfreg.networks.symtrans_weights import convert_authors_weights
 
 FORMAT_VERSION = 1
-RUN_KEY = "_model.run"
-_PREFIX = "_model."
-_DESCRIPTION_KEY = "_model.description"
-_FITTED_PREFIX = "_model.fitted."
+RUN_KEY = f"{EXTRAS_PREFIX}run"
+_DESCRIPTION_KEY = f"{EXTRAS_PREFIX}description"
+_FITTED_PREFIX = f"{EXTRAS_PREFIX}fitted."
+_FITTED_TOLERANCE = 0.05
 _AUTHORS_PREPROCESSING = {
     "spatial_size": [96, 112, 96],
     "spacing": None,
@@ -53,23 +53,35 @@ class TrainedModel:
             "format_version": FORMAT_VERSION,
             "architecture": architecture_of(self.network),
             "arguments": self.network.arguments,
-            "preprocessing": {
-                name: value for name, value in self.preprocessing.items() if not isinstance(value, Tensor)
-            },
+            "preprocessing": {name: value for name, value in self.preprocessing.items() if name not in self._fitted},
         }
         return json.loads(json.dumps(description))
 
+    def is_built_like(self, other: TrainedModel) -> bool:
+        """Whether both have one architecture and preprocessing. Fitted arrays may differ as machines make them."""
+        return self.describe() == other.describe() and all(
+            _nearly_equal(array, other.preprocessing.get(name)) for name, array in self._fitted.items()
+        )
+
+    @property
+    def _fitted(self) -> dict[str, Tensor]:
+        return {name: value for name, value in self.preprocessing.items() if isinstance(value, Tensor)}
+
     def save(self, path: str | Path, run: Mapping[str, Any] | None = None) -> None:
         """Write the model atomically. ``run`` is the state that resuming a training needs."""
-        fitted = {
-            _FITTED_PREFIX + name: value for name, value in self.preprocessing.items() if isinstance(value, Tensor)
-        }
+        fitted = {_FITTED_PREFIX + name: array for name, array in self._fitted.items()}
         state: dict[str, Any] = {name: value.cpu() for name, value in (self.network.state_dict() | fitted).items()}
         state[_DESCRIPTION_KEY] = torch.frombuffer(bytearray(json.dumps(self.describe()).encode()), dtype=torch.uint8)
         if run is not None:
             state[RUN_KEY] = run
         with atomic_path(path) as partial, partial.open("wb") as stream:
             torch.save(state, stream)
+
+
+def _nearly_equal(array: Tensor, other: Tensor | None) -> bool:
+    if other is None or other.shape != array.shape:
+        return False
+    return bool((array - other).nan_to_num().norm() <= _FITTED_TOLERANCE * array.nan_to_num().norm())
 
 
 def read_state(path: str | Path) -> dict[str, Any]:
@@ -93,13 +105,17 @@ def load_model(path: str | Path, diffeomorphic: bool = False) -> TrainedModel:
     Args:
         diffeomorphic: the mode of the authors' weights, which their files do not record. Ours do.
     """
-    state = read_state(path)
+    return state_to_model(read_state(path), path, diffeomorphic)
+
+
+def state_to_model(state: Mapping[str, Any], path: str | Path, diffeomorphic: bool = False) -> TrainedModel:
+    """:func:`load_model`, for what :func:`read_state` has read from ``path``."""
     with reading(path, "model file"):
         if is_model_state(state):
             description = json.loads(state[_DESCRIPTION_KEY].numpy().tobytes())
             if description["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{path} was written by a newer monai_surfreg; upgrade to read it")
-            weights = {name: value for name, value in state.items() if not name.startswith(_PREFIX)}
+            weights = state
         elif weights := convert_authors_weights(state.get("state_dict", state)):
             arguments = {"diffeomorphic": diffeomorphic}
             description = {"architecture": "symtrans", "arguments": arguments, "preprocessing": _AUTHORS_PREPROCESSING}

@@ -11,16 +11,13 @@ PRECISIONS = ("bfloat16", "float32")
 
 def select_device(name: str | torch.device | None = None) -> torch.device:
     """The named device; by default CUDA where there is one, else the CPU."""
-    if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        device = torch.device(name)
-        torch.empty(0, device=device)
+        # A tensor's device has an index, which holds in every thread; a bare "cuda" does not.
+        return torch.empty(0, device=name or ("cuda" if torch.cuda.is_available() else "cpu")).device
     except (RuntimeError, AssertionError, TypeError) as error:  # a build without CUDA asserts
         raise InputError(
             f"the device {name} is not available here; use cpu, or cuda on a machine with a GPU"
         ) from error
-    return device
 
 
 def has_native_bfloat16(device: torch.device) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from safetensors.torch import load_file
 from torch import Tensor
 
-from monai_surfreg.checkpoint import TrainedModel, is_model_state, load_model, read_state
+from monai_surfreg.checkpoint import TrainedModel, is_model_state, read_state, state_to_model
 from monai_surfreg.errors import InputError, reading
 from monai_surfreg.networks import MaskedPatchPredictor, SiT
 from monai_surfreg.networks.deit_weights import convert_deit_weights, download_deit
@@ -21,14 +21,11 @@ IMAGENET = "imagenet"
 
 def pretrained_model(source: str | Path | None) -> TrainedModel | None:
     """The model in ``source``, if that is one of our own model files."""
-    if (
-        source is None
-        or source == IMAGENET
-        or str(source).endswith(".safetensors")
-        or not is_model_state(read_state(source))
-    ):
+    if source is None or source == IMAGENET or str(source).endswith(".safetensors"):
         return None
-    model = load_model(source)
+    if not is_model_state(state := read_state(source)):
+        return None
+    model = state_to_model(state, source)
     if not isinstance(model.network, SiT | MaskedPatchPredictor):
         raise InputError(f"{source} is not a SiT; give a model file from the sit bundle")
     return model

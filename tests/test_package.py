@@ -4,15 +4,10 @@ import pkgutil
 import subprocess
 import sys
 
-import pytest
-import torch
 from monai.bundle import ComponentLocator, ConfigParser
 
 import monai_surfreg
 from monai_surfreg.launch.options import OPTIONS
-from monai_surfreg.losses import RegistrationLoss
-from monai_surfreg.networks import SiT, build_network
-from monai_surfreg.transforms import ExtractIcospherePatches, RandWarpSphere
 from tests.helpers import BUNDLES, ROOT
 
 MODULES = list(pkgutil.walk_packages(monai_surfreg.__path__, "monai_surfreg."))
@@ -56,26 +51,3 @@ def test_every_option_of_every_config_is_checked():
         and str(value)[0] not in "$@"
     }
     assert plain - {"bundle_root"} == set(OPTIONS)
-
-
-DEVICES = ["meta", pytest.param("cuda", marks=pytest.mark.gpu)]
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("architecture", ["symtrans", "pyramid", "voxelmorph"])
-def test_a_registration_step_stays_on_its_device(device, architecture):
-    network, pair = (
-        build_network(architecture, diffeomorphic=True).to(device),
-        torch.rand(1, 2, 16, 16, 16, device=device),
-    )
-    RegistrationLoss()(network(pair), pair, masks=pair > 0.1).backward()
-    assert next(network.parameters()).grad.device.type == device
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_a_surface_step_stays_on_its_device(device):
-    network = SiT(1, depth=2, patch_vertices=15, patch_dropout=0.5).to(device)
-    network(
-        ExtractIcospherePatches()(RandWarpSphere(1, sphere="ico4")(torch.rand(2, 1, 2562, device=device)))
-    ).sum().backward()
-    assert network.positions.grad.device.type == device

@@ -1,7 +1,7 @@
 """Readers and writers, manifests, sampling and the demo cohorts."""
 
 from monai_surfreg.data.displacements import read_displacement, write_displacement
-from monai_surfreg.data.loading import cache_cases, training_loader
+from monai_surfreg.data.loading import cache_cases, training_loader, validation_loader
 from monai_surfreg.data.pairs import PairDataset, next_of_another_person, select_pairs
 from monai_surfreg.data.scan_cohort import ScanCohort
 from monai_surfreg.data.surface_cohort import SurfaceCohort
@@ -20,6 +20,7 @@ __all__ = [
     "read_volume",
     "select_pairs",
     "training_loader",
+    "validation_loader",
     "write_displacement",
     "write_surface",
     "write_volume",

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import itertools
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 import numpy as np
-import psutil
 import torch
-from monai.data import CacheDataset, Dataset, PersistentDataset
+from monai.data import Dataset, PersistentDataset
 from torch.utils.data import DataLoader
 
-from monai_surfreg.data.manifests import Case
+from monai_surfreg.data.manifests import Case, inspect_cases
+from monai_surfreg.devices import select_device
+from monai_surfreg.distributed import own_rank, own_share, rank_count
+from monai_surfreg.workers import free_memory
 
 _MEMORY_SHARE = 0.4
 _LONGEST_SHUFFLE = 2**16
@@ -31,42 +34,71 @@ class _TemporaryDiskCache(PersistentDataset):
     def __init__(self, cases: Sequence[Case], transform: Any) -> None:
         self.folder = tempfile.TemporaryDirectory(prefix="monai_surfreg-")
         super().__init__(cases, transform, self.folder.name)
+        inspect_cases(cases, lambda case: len(self._cachecheck(case)), "Preparing")
 
 
 def cache_cases(
-    cases: Sequence[Case] | Case | None, transform: Callable, max_bytes: float | None = None
+    cases: Sequence[Case] | Case | None, prepare: Callable, max_bytes: float | None = None
 ) -> Dataset | None:
-    """Preprocess each case once: into memory, or onto disk if they would take more than 40% of what is free."""
+    """Preprocess each case now: into memory, or onto disk if they would take more than 40% of what is free."""
     if cases is None:
         return None
     cases = [cases] if isinstance(cases, dict) else cases
-    item_bytes = sum(value.nbytes for value in transform(cases[0]).values() if isinstance(value, torch.Tensor))
-    if item_bytes * len(cases) > (
-        _MEMORY_SHARE * psutil.virtual_memory().available if max_bytes is None else max_bytes
-    ):
-        return _TemporaryDiskCache(cases, transform)
-    return CacheDataset(cases, transform, num_workers=1, progress=False, copy_cache=False)
+    (first,) = inspect_cases(cases[:1], prepare)
+    needed = len(cases) * sum(value.nbytes for value in first.values() if isinstance(value, torch.Tensor))
+    if needed > (_MEMORY_SHARE * free_memory() if max_bytes is None else max_bytes):
+        return _TemporaryDiskCache(cases, prepare)
+    return Dataset([first, *inspect_cases(cases[1:], prepare, "Preparing")])
 
 
 class StepBatchSampler:
-    """Endless shuffled batches that depend only on the seed and the step, so that a resumed run meets the same data."""
+    """Endless shuffled batches that depend only on the seed and the step, so that a resumed run meets the same data.
+
+    Under ``torchrun`` each process gets its own ``batch_size`` items of the one shuffle.
+    """
 
     def __init__(self, size: int, batch_size: int, counter: Counter, seed: int = 0) -> None:
         self.size, self.batch_size, self.counter, self.seed = size, batch_size, counter, seed
 
     def __iter__(self) -> Iterator[list[int]]:
         length = min(self.size, _LONGEST_SHUFFLE)  # 2,000 scans have four million pairs
-        done, skipped = divmod(self.counter.step * self.batch_size, length)
+        whole_batch = self.batch_size * rank_count()
+        done, skipped = divmod(self.counter.step * whole_batch, length)
         shuffles = (
             np.random.default_rng([self.seed, n]).choice(self.size, length, replace=False)
             for n in itertools.count(done)
         )
         indices = itertools.islice(itertools.chain.from_iterable(shuffles), skipped, None)
         while True:
-            yield [int(index) for index in itertools.islice(indices, self.batch_size)]
+            yield [int(index) for index in itertools.islice(indices, whole_batch)][own_rank() :: rank_count()]
 
 
-def training_loader(dataset: Any, batch_size: int, counter: Counter, seed: int = 0) -> DataLoader:
-    """Batches from :class:`StepBatchSampler`, as plain tensors."""
+class ReadAhead:
+    """Makes the next of endless batches in a thread. MONAI's ``ThreadBuffer`` would swallow an error there."""
+
+    def __init__(self, loader: Iterable) -> None:
+        self.loader = loader
+
+    def __iter__(self) -> Iterator:
+        batches = iter(self.loader)
+        with ThreadPoolExecutor(1) as pool:
+            coming = pool.submit(next, batches)
+            while True:
+                batch, coming = coming.result(), pool.submit(next, batches)
+                yield batch
+
+
+def training_loader(
+    dataset: Any, batch_size: int, counter: Counter, seed: int = 0, device: str | None = None
+) -> Iterable:
+    """Batches from :class:`StepBatchSampler` as plain tensors; for a GPU, pinned and read ahead."""
+    on_gpu = select_device(device).type == "cuda"
     sampler = StepBatchSampler(len(dataset), batch_size, counter, seed)
-    return DataLoader(dataset, batch_sampler=sampler, pin_memory=torch.cuda.is_available())
+    # With its own generator, the loader takes no draw from the one that a training step has seeded.
+    loader = DataLoader(dataset, batch_sampler=sampler, pin_memory=on_gpu, generator=torch.Generator())
+    return ReadAhead(loader) if on_gpu else loader
+
+
+def validation_loader(dataset: Any, batch_size: int = 1) -> DataLoader:
+    """This process's share of the cases, in order."""
+    return DataLoader(dataset, batch_size, sampler=own_share(len(dataset)))

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import atexit
 import hashlib
+import logging
 import re
+import shutil
+import tempfile
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 from unicodedata import normalize
 from urllib.parse import quote
 
-import torch
 from tqdm import tqdm
 
 from monai_surfreg.data.tables import Table
-from monai_surfreg.errors import InputError, raise_problems
+from monai_surfreg.distributed import on_first_rank
+from monai_surfreg.errors import InputError, find_input_error, raise_problems
+from monai_surfreg.workers import worker_pool
+
+logger = logging.getLogger(__name__)
 
 Case = dict[str, Any]
 Finding = TypeVar("Finding")
@@ -69,6 +75,15 @@ def table_to_cases(table: Table, filled: Sequence[str], path_columns: Sequence[s
     return cases
 
 
+def write_demo(write: Callable[[Path], Path], folder: str | Path | None) -> str:
+    """Write a demo cohort into ``folder/demo_data``, or a temporary folder, and return its manifest."""
+    if folder is None:
+        atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(prefix="monai_surfreg-"))
+    manifest = on_first_rank(lambda: write(Path(folder, "demo_data")))
+    logger.info("No data was given, so this run uses a generated demo cohort: %s", manifest)
+    return str(manifest)
+
+
 def find_manifest(dataset_dir: str | Path | None, manifest: str | Path | None) -> Path | None:
     """The manifest that the options name, if there is one."""
     if manifest is not None:
@@ -103,16 +118,20 @@ def select_split(cases: Sequence[Case], split: str | None) -> list[Case]:
     return chosen
 
 
-def inspect_cases(cases: Sequence[Case], inspect: Callable[[Case], Finding]) -> list[Finding]:
+def inspect_cases(
+    cases: Sequence[Case], inspect: Callable[[Case], Finding], title: str = "Checking files"
+) -> list[Finding]:
     """Run ``inspect`` on every case, and raise all the input errors together, each with its row."""
 
     def attempt(case: Case) -> Finding | InputError:
         try:
             return inspect(case)
-        except InputError as error:
-            return InputError(f"{case['where']}: {error}" if "where" in case else str(error))
+        except Exception as error:
+            if not isinstance(cause := find_input_error(error), InputError):
+                raise
+            return InputError(f"{case['where']}: {cause}" if "where" in case else str(cause))
 
-    with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool:
-        results = list(tqdm(pool.map(attempt, cases), "Checking files", len(cases), leave=False, disable=None))
+    with worker_pool(min(len(cases), 8)) as pool:
+        results = list(tqdm(pool.map(attempt, cases), title, len(cases), leave=False, disable=None))
     raise_problems([str(result) for result in results if isinstance(result, InputError)])
     return [result for result in results if not isinstance(result, InputError)]

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 from pathlib import Path
 
 from monai_surfreg.data.demo_scans import write_demo_scans
-from monai_surfreg.data.manifests import Case, find_manifest, select_split, table_to_cases
+from monai_surfreg.data.manifests import Case, find_manifest, select_split, table_to_cases, write_demo
 from monai_surfreg.data.tables import read_table
 from monai_surfreg.data.volumes import VOLUME_SUFFIXES
 from monai_surfreg.errors import InputError, raise_problems
-
-logger = logging.getLogger(__name__)
 
 _DEMO_ITERATIONS, _REAL_ITERATIONS = 400, 20_000
 
@@ -33,15 +30,14 @@ class ScanCohort:
         self,
         dataset_dir: str | None = None,
         manifest: str | None = None,
-        demo_dir: str | Path = ".",
+        demo_dir: str | Path | None = None,
         atlas: str | None = None,
         atlas_label: str | None = None,
         needs_labels: bool = False,
     ) -> None:
         self.is_demo = dataset_dir is None and manifest is None
         if self.is_demo:
-            manifest = str(write_demo_scans(Path(demo_dir, "demo_data")))
-            logger.info("No data was given, so this run uses a generated demo cohort: %s", manifest)
+            manifest = write_demo(write_demo_scans, demo_dir)
         self.manifest = find_manifest(dataset_dir, manifest)
         self.cases = _read_manifest(self.manifest) if self.manifest else _list_folder(Path(str(dataset_dir)))
         if atlas_label and not atlas:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,12 +12,18 @@ import torch
 from monai.data import MetaTensor
 
 from monai_surfreg.data.demo_surfaces import write_demo_surfaces
-from monai_surfreg.data.manifests import MANIFEST_NAME, SPLITS, Case, find_manifest, select_split, table_to_cases
+from monai_surfreg.data.manifests import (
+    MANIFEST_NAME,
+    SPLITS,
+    Case,
+    find_manifest,
+    select_split,
+    table_to_cases,
+    write_demo,
+)
 from monai_surfreg.data.surfaces import HEMISPHERES, parse_hemisphere, read_surface
 from monai_surfreg.data.tables import Table, read_table
 from monai_surfreg.errors import InputError, raise_problems, reading
-
-logger = logging.getLogger(__name__)
 
 _DEMO_EPOCHS, _REAL_EPOCHS, _LEAST_CASES_SEEN = 60, 100, 32_000
 _OPTIONAL_COLUMNS = ("subject", "image", "sphere", "mask", "surface", "target", "group", "split")
@@ -40,13 +45,12 @@ class SurfaceCohort:
         dataset_dir: str | None = None,
         manifest: str | None = None,
         sphere: str | None = None,
-        demo_dir: str | Path = ".",
+        demo_dir: str | Path | None = None,
         task: str | None = None,
     ) -> None:
         self.is_demo = dataset_dir is None and manifest is None
         if self.is_demo:
-            manifest = str(write_demo_surfaces(Path(demo_dir, "demo_data")))
-            logger.info("No data was given, so this run uses a generated demo cohort: %s", manifest)
+            manifest = write_demo(write_demo_surfaces, demo_dir)
         path = find_manifest(dataset_dir, manifest)
         self.cases = _read_manifest(path, sphere, task) if path else _list_arrays(Path(str(dataset_dir)), task)
 

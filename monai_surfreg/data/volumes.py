@@ -74,28 +74,10 @@ def _read_nibabel(path: Path) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _read_itk(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    import itk  # noqa: PLC0415 - loading its readers takes seconds
+    from monai_surfreg.data.itk_images import read_with_itk  # noqa: PLC0415 - NIfTI works without ITK
 
-    if path.is_dir():
-        series = itk.GDCMSeriesFileNames.New(Directory=str(path)).GetSeriesUIDs()
-        if len(series) != 1:
-            raise InputError(f"{path} holds {len(series)} DICOM series; give a folder with exactly one")
-    else:
-        header = itk.ImageIOFactory.CreateImageIO(str(path), itk.CommonEnums.IOFileMode_ReadMode)
-        if header is None:
-            raise InputError(f"{path} is not in a known image format; use one of {', '.join(VOLUME_SUFFIXES)} or DICOM")
-        header.SetFileName(str(path))
-        header.ReadImageInformation()
-        _check_size(path, [header.GetDimensions(axis) for axis in range(header.GetNumberOfDimensions())])
-    image = itk.imread(str(path))
-    dims, components = min(image.GetImageDimension(), 3), image.GetNumberOfComponentsPerPixel()
-    affine = np.eye(4)
-    affine[:dims, :dims] = (itk.array_from_matrix(image.GetDirection()) * image.GetSpacing())[:dims, :dims]
-    affine[:dims, 3] = np.array(image.GetOrigin())[:dims]
-    array = itk.array_from_image(image)
-    if components > 1:  # as NIfTI keeps them: on the fifth axis
-        array = np.moveaxis(array, -1, 0).reshape(components, *[1] * (5 - array.ndim), *array.shape[:-1])
-    return array.T, RAS_TO_LPS @ affine
+    array, affine = read_with_itk(path, lambda shape: _check_size(path, shape))
+    return array, RAS_TO_LPS @ affine
 
 
 def _read_single(path: str | Path, kind: str) -> tuple[np.ndarray, np.ndarray]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
+from monai_surfreg.distributed import rank_count
+
 
 @dataclass
 class Budget:
@@ -15,7 +17,7 @@ class Budget:
         max_minutes: wall-clock time, validation included.
         default_length: the length when neither limit is given.
         cases_per_epoch: the size of the training set, for a length in epochs.
-        batch_size: cases in a step.
+        batch_size: cases in a step of one process.
         validations: how many times the model is validated, evenly spread and last at the end.
     """
 
@@ -30,7 +32,9 @@ class Budget:
 
     def steps_in(self, length: float) -> int:
         """So many iterations or epochs, in steps."""
-        return math.ceil(length if self.cases_per_epoch is None else length * self.cases_per_epoch / self.batch_size)
+        if self.cases_per_epoch is None:
+            return math.ceil(length)
+        return math.ceil(length * self.cases_per_epoch / (self.batch_size * rank_count()))
 
     @property
     def progress(self) -> float:

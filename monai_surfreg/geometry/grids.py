@@ -137,10 +137,10 @@ def _parallel_axes(matrix: np.ndarray) -> np.ndarray | None:
     return used.argmax(0) if used.sum() == 3 else None
 
 
-def covering_grid(region: Grid, spacing: float, margin: int = 0) -> Grid:
+def covering_grid(region: Grid, spacing: float, margin: int) -> Grid:
     """An upright, isotropic grid along the axes of ``region`` that covers it, with ``margin`` more voxels a side."""
     axes = region.upright_axes
-    shape = np.maximum(np.round(np.ptp(region.corners @ axes, axis=0) / spacing), 2) + 2 * margin
+    shape = np.maximum(np.round(np.ptp(region.corners @ axes, axis=0) / spacing), 1) + 2 * margin
     return Grid.centred((*shape[:2], 1 if region.is_flat else shape[2]), spacing * axes, region.centre)
 
 

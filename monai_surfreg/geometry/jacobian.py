@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from monai_surfreg.geometry.capture import is_captured, runs_eagerly_on_cpu
 from monai_surfreg.geometry.fields import check_field
 from monai_surfreg.geometry.precision import at_least_float32
 from monai_surfreg.geometry.separable import gaussian_smooth
@@ -20,7 +21,8 @@ _SLAB_VOXELS = 2**18  # nine derivatives of this many voxels stay in a CPU's cac
 
 def central_differences(values: Tensor) -> list[Tensor]:
     """The derivative of ``(B, C, *spatial)`` values along each axis, as ``numpy.gradient``; zero along a flat axis."""
-    return [_CentralDifference.apply(values, axis) for axis in range(2, values.ndim)]
+    difference = _central_difference if is_captured() else _CentralDifference.apply
+    return [difference(values, axis) for axis in range(2, values.ndim)]
 
 
 class _CentralDifference(torch.autograd.Function):
@@ -47,12 +49,14 @@ def _central_difference(values: Tensor, axis: int) -> Tensor:
     size = values.shape[axis]
     if size == 1:
         return torch.zeros_like(values)
+    ahead, behind = (values.narrow(axis, start, size - 2) for start in (2, 0))
+    first, last = (values.narrow(axis, start + 1, 1) - values.narrow(axis, start, 1) for start in (0, size - 2))
+    if is_captured():
+        return torch.cat([first, (ahead - behind) / 2, last], axis)
     slope = torch.empty_like(values)  # in the same memory layout
-    slope.narrow(axis, 1, size - 2).copy_(values.narrow(axis, 2, size - 2)).sub_(values.narrow(axis, 0, size - 2)).mul_(
-        0.5
-    )
-    slope.narrow(axis, 0, 1).copy_(values.narrow(axis, 0, 2).diff(dim=axis))
-    slope.narrow(axis, size - 1, 1).copy_(values.narrow(axis, size - 2, 2).diff(dim=axis))
+    torch.sub(ahead, behind, out=slope.narrow(axis, 1, size - 2)).mul_(0.5)
+    slope.narrow(axis, 0, 1).copy_(first)
+    slope.narrow(axis, size - 1, 1).copy_(last)
     return slope
 
 
@@ -78,7 +82,8 @@ def jacobian_determinant(field: Tensor) -> Tensor:
     check_field(field)
     field = at_least_float32(field)
     size = field.shape[2]
-    thickness = max(_SLAB_VOXELS // field[:, 0, 0].numel(), 8) if field.is_cpu and not field.requires_grad else size
+    in_slabs = runs_eagerly_on_cpu(field) and not field.requires_grad
+    thickness = max(_SLAB_VOXELS // field[:, 0, 0].numel(), 8) if in_slabs else size
     slabs = []
     for start in range(0, size, thickness):
         halo = min(start, 1)

@@ -20,6 +20,12 @@ def index_labels(labels: Tensor) -> tuple[Tensor, Tensor]:
     return labels.unique(return_inverse=True)
 
 
+def index_labels_without_waiting(labels: Tensor) -> tuple[Tensor, Tensor]:
+    """:func:`index_labels` with no size that depends on the values, so that a GPU is not waited for. Ids repeat."""
+    ids = labels.flatten().sort().values
+    return ids, torch.searchsorted(ids, labels.contiguous())
+
+
 def label_ids(labels: Tensor) -> Tensor:
     """The sorted ids that occur in a label map, without the background 0."""
     ids, index = index_labels(labels)

@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from monai_surfreg.geometry.capture import runs_eagerly_on_cpu
 from monai_surfreg.geometry.precision import at_least_float32
 
 MODES = ("linear", "nearest")
@@ -83,7 +84,7 @@ def _linear(image: Tensor, positions: Tensor) -> Tensor:
     scale, shift = per_axis([2 / n for n in sizes], positions), per_axis([1 / n - 1 for n in sizes], positions)
     grid = torch.addcmul(shift, positions.flip(1), scale).movedim(1, -1)
     # torch's 3-D CPU kernel gives each batch item to one thread, so a lone image is cut into slabs.
-    slabs = math.gcd(grid.shape[1], torch.get_num_threads()) if image.is_cpu and len(image) == 1 else 1
+    slabs = math.gcd(grid.shape[1], torch.get_num_threads()) if runs_eagerly_on_cpu(image) and len(image) == 1 else 1
     if slabs > 1:
         image, grid = image.expand(slabs, *image.shape[1:]), grid[0].unflatten(0, (slabs, -1))
     values = F.grid_sample(image, grid, padding_mode="border", align_corners=False)

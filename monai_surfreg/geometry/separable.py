@@ -8,28 +8,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from monai_surfreg.geometry.precision import without_autocast
-
-
-def multiply_axes(values: Tensor, matrices: Sequence[Tensor | None]) -> Tensor:
-    """Multiply each trailing axis of ``values`` by its ``(new size, old size)`` matrix; None leaves an axis alone."""
-    first = values.ndim - len(matrices)
-    with without_autocast(values):
-        for axis, matrix in enumerate(matrices, first):
-            if matrix is None:
-                continue
-            before, size, after = values.shape[:axis], values.shape[axis], values.shape[axis + 1 :]
-            if after:
-                stacked = values.reshape(math.prod(before), size, -1)
-                values = torch.bmm(matrix.expand(len(stacked), -1, -1), stacked).view(*before, -1, *after)
-            else:
-                values = values @ matrix.T
-    return values
+from monai_surfreg.geometry.banded import Band, multiply_axes
+from monai_surfreg.geometry.capture import is_captured
 
 
 def _gaussian(size: int, sigma: float) -> np.ndarray:
@@ -49,25 +35,36 @@ def _linear(size: int, new_size: int, step: float, start: float, sigma: float) -
     return weights @ _gaussian(size, sigma) if sigma > 0 else weights
 
 
-@lru_cache(maxsize=256)
+@torch.compiler.assume_constant_result
 def _matrix(build: Callable[..., np.ndarray], device: torch.device, dtype: torch.dtype, *arguments: float) -> Tensor:
-    with torch.inference_mode(False):  # a matrix first made during inference may serve training later
-        return torch.from_numpy(build(*arguments)).to(device, dtype)
+    return torch.from_numpy(build(*arguments)).to(dtype).to(device, non_blocking=True)
+
+
+@lru_cache(maxsize=256)
+def _cached_band(*description: Any) -> Band:
+    with torch.inference_mode(False):  # a band that is first made during inference may serve training later
+        return Band(_matrix(*description))
+
+
+def _band(build: Callable[..., np.ndarray], values: Tensor, *arguments: float) -> Band:
+    description = build, values.device, values.dtype, *arguments
+    return Band(_matrix(*description)) if is_captured() else _cached_band(*description)
 
 
 def gaussian_smooth(values: Tensor, sigma: float | Sequence[float]) -> Tensor:
     """Smooth ``(B, C, *spatial)`` values by ``sigma`` voxels. Weights sum to one at the edge too, so constants stay."""
     sizes = values.shape[2:]
-    matrices = [
-        _matrix(_gaussian, values.device, values.dtype, int(size), float(width)) if width > 0 else None
-        for size, width in zip(sizes, np.broadcast_to(sigma, len(sizes)), strict=True)
+    sigmas = sigma if isinstance(sigma, Sequence) else [sigma] * len(sizes)
+    bands = [
+        _band(_gaussian, values, int(size), float(width)) if width > 0 else None
+        for size, width in zip(sizes, sigmas, strict=True)
     ]
-    return multiply_axes(values, matrices)
+    return multiply_axes(values, bands)
 
 
 def local_mean(values: Tensor, window: int) -> Tensor:
     """Mean of ``(B, C, *spatial)`` values over the part of each voxel's odd-sized window that is inside the image."""
-    return multiply_axes(values, [_matrix(_box, values.device, values.dtype, int(n), window) for n in values.shape[2:]])
+    return multiply_axes(values, [_band(_box, values, int(size), window) for size in values.shape[2:]])
 
 
 def antialiasing_sigma(step: float) -> float:
@@ -79,15 +76,13 @@ def sample_lattice(
     values: Tensor, shape: Sequence[int], steps: Sequence[float], starts: Sequence[float], antialias: bool = False
 ) -> Tensor:
     """Interpolate ``(B, C, *spatial)`` values linearly at ``start + step * index`` on each axis, repeating the edge."""
-    matrices = [
+    bands = [
         None
-        if (new, step, start) == (old, 1, 0)
-        else _matrix(
-            _linear, values.device, values.dtype, int(old), int(new), step, start, antialias * antialiasing_sigma(step)
-        )
+        if (int(new), step, start) == (int(old), 1, 0)
+        else _band(_linear, values, int(old), int(new), step, start, antialias * antialiasing_sigma(step))
         for old, new, step, start in zip(values.shape[2:], shape, map(float, steps), map(float, starts), strict=True)
     ]
-    return multiply_axes(values, matrices)
+    return multiply_axes(values, bands)
 
 
 def resize_image(image: Tensor, shape: Sequence[int], antialias: bool = False) -> Tensor:

@@ -14,6 +14,7 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from monai_surfreg.data.tables import write_table
+from monai_surfreg.distributed import own_rank
 from monai_surfreg.engines.training import BudgetTrainer
 from monai_surfreg.visualize.curves import plot_history
 
@@ -33,7 +34,9 @@ class ProgressHandler:
         self._seconds_between = 0.5 if sys.stderr.isatty() else 30.0  # a log file keeps every redraw
         self._shown_at = time.monotonic()
         layout = "Training {percentage:3.0f}%|{bar}| {desc}"
-        self._bar = tqdm(total=1.0, initial=engine.budget.progress, bar_format=layout, leave=False)
+        self._bar = tqdm(
+            total=1.0, initial=engine.budget.progress, bar_format=layout, leave=False, disable=own_rank() > 0
+        )
 
     def _update(self, engine: BudgetTrainer) -> None:
         budget = engine.budget
@@ -57,7 +60,8 @@ class HistoryHandler:
 
     def attach(self, engine: BudgetTrainer) -> None:
         """Follow the engine."""
-        engine.add_event_handler(Events.EPOCH_COMPLETED, self)
+        if not own_rank():
+            engine.add_event_handler(Events.EPOCH_COMPLETED, self)
 
     def __call__(self, engine: BudgetTrainer) -> None:
         """Report the latest validation."""
@@ -91,7 +95,12 @@ class NextCommandHandler:
         model_option: str = "checkpoint",
     ) -> None:
         self.model = Path(output_dir, "model.pt")
-        self.options = {"config_file": Path(bundle_root, config), model_option: self.model, **options}
+        packed = Path(bundle_root, "configs", config)
+        self.options = {
+            "config_file": packed if packed.exists() else Path(bundle_root, config),
+            model_option: self.model,
+            **options,
+        }
 
     def attach(self, engine: BudgetTrainer) -> None:
         """Follow the engine."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import signal
+import statistics
 import threading
 import time
 from pathlib import Path
@@ -13,8 +14,9 @@ from typing import Any
 import torch
 from ignite.engine import Events
 
-from monai_surfreg.checkpoint import RUN_KEY, TrainedModel, load_model, read_state
-from monai_surfreg.engines.training import BudgetTrainer, Validator
+from monai_surfreg.checkpoint import RUN_KEY, TrainedModel, read_state, state_to_model
+from monai_surfreg.distributed import gather_from_ranks, largest_of_ranks, own_rank
+from monai_surfreg.engines import BudgetTrainer, Validator
 from monai_surfreg.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -34,7 +36,7 @@ class RunSaver:
         self.model, self.validator, self.resume = model, validator, resume
         self.best_path, self.last_path = Path(output_dir, "model.pt"), Path(output_dir, "last.pt")
         self.best_error = math.inf
-        self._stop_signal: int | None = None
+        self._stop_signal = 0
         self._earlier_handlers: dict[int, Any] = {}
         self._saved_at = time.monotonic()
 
@@ -50,22 +52,23 @@ class RunSaver:
         engine.add_event_handler(Events.EXCEPTION_RAISED, self._after_failure)
 
     def _restore(self, engine: BudgetTrainer) -> None:
-        saved, run = load_model(self.last_path), read_state(self.last_path).get(RUN_KEY)
-        if run is None or saved.describe() != self.model.describe():
+        state = read_state(self.last_path)
+        saved, run = state_to_model(state, self.last_path), state.get(RUN_KEY)
+        if run is None or not saved.is_built_like(self.model):
             raise InputError(
                 f"{self.last_path} comes from other data or settings; restore them, or use a new --output_dir"
             )
-        self.model.network.load_state_dict(saved.network.state_dict())
+        self.model.network.load_state_dict(state)
         engine.optimizer.load_state_dict(run["optimizer"])
         engine.budget.step, engine.budget.seconds, self.best_error = run["step"], run["seconds"], run["best_error"]
         engine.state.history, engine.state.epoch = run["history"], len(run["history"])
         logger.info("Resuming at iteration %d.", engine.budget.step)
 
     def _start(self, engine: BudgetTrainer) -> None:
-        if not self.last_path.exists():  # so that a model.pt never stands without it
-            self._save_last(engine)
         if threading.current_thread() is threading.main_thread():
             self._earlier_handlers = {number: signal.signal(number, self._request_stop) for number in _STOP_SIGNALS}
+        if not self.last_path.exists():  # so that a model.pt never stands without it
+            self._save_last(engine)
 
     def _request_stop(self, number: int, _frame: object) -> None:
         self._stop_signal = number
@@ -79,10 +82,10 @@ class RunSaver:
         raise error
 
     def _between_steps(self, engine: BudgetTrainer) -> None:
-        stop = self._stop_signal
-        if stop is not None or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+        stop = int(largest_of_ranks(self._stop_signal))
+        if stop or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
             self._save_last(engine)
-        if stop is not None:
+        if stop:
             logger.warning(
                 "Stopped at iteration %d. To go on, add: --output_dir %s --resume true",
                 engine.budget.step,
@@ -92,22 +95,27 @@ class RunSaver:
 
     def _after_validation(self, engine: BudgetTrainer) -> None:
         scores = {f"validation_{name}": value for name, value in self.validator.state.metrics.items()}
-        row = {"iteration": engine.budget.step, "minutes": engine.budget.seconds / 60, "loss": engine.mean_loss()}
+        loss = statistics.fmean(gather_from_ranks(engine.mean_loss()))
+        row = {"iteration": engine.budget.step, "minutes": engine.budget.seconds / 60, "loss": loss}
         engine.state.history.append(row | {"learning_rate": engine.optimizer.param_groups[0]["lr"]} | scores)
         self._check_weights()
         if self.validator.error < self.best_error:
             self.best_error = self.validator.error
-            self.model.save(self.best_path)
+            self._save(self.best_path)
         self._save_last(engine)
 
     def _check_weights(self) -> None:
         if not torch.stack([weight.detach().sum() for weight in self.model.network.parameters()]).isfinite().all():
             raise InputError("the weights became NaN; the last good model is kept. Lower --learning_rate")
 
+    def _save(self, path: Path, run: dict[str, Any] | None = None) -> None:
+        if not own_rank():
+            self.model.save(path, run)
+
     def _save_last(self, engine: BudgetTrainer) -> None:
         self._check_weights()
         progress = {"step": engine.budget.step, "seconds": engine.budget.seconds, "best_error": self.best_error}
-        self.model.save(
+        self._save(
             self.last_path, progress | {"history": engine.state.history, "optimizer": engine.optimizer.state_dict()}
         )
         self._saved_at = time.monotonic()

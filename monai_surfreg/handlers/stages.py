@@ -13,6 +13,7 @@ from monai_surfreg.checkpoint import load_model
 from monai_surfreg.data.pairs import cohort_pairs
 from monai_surfreg.data.scan_cohort import ScanCohort
 from monai_surfreg.data.scans import Scan
+from monai_surfreg.distributed import own_rank
 from monai_surfreg.errors import InputError
 from monai_surfreg.geometry import sample_image
 from monai_surfreg.geometry.mapping import WorldMapping, field_to_other_grid
@@ -47,7 +48,7 @@ class StageChoiceHandler:
 
     def attach(self, engine: Engine) -> None:
         """Act when training completes."""
-        if self.stages is None:
+        if self.stages is None and not own_rank():
             engine.add_event_handler(Events.COMPLETED, self)
 
     @torch.no_grad()

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from monai_surfreg.data.scans import Scan
 from monai_surfreg.errors import InputError
-from monai_surfreg.geometry.grids import affine_matrix, covering_grid, squeeze_flat, transform_points
+from monai_surfreg.geometry.grids import affine_matrix, covering_grid, field_of_view, squeeze_flat, transform_points
 from monai_surfreg.geometry.mapping import centring_affine
 from monai_surfreg.geometry.sampling import matrix_to_positions, sample_image
 from monai_surfreg.losses.image_loss import ImageLoss
@@ -23,6 +23,8 @@ from monai_surfreg.losses.similarity import similarity_loss
 _LEVELS = ((12, 4, 25, 0.04), (22, 1, 25, 0.02), (40, 1, 20, 0.006))
 _START_ANGLES_DEG = (0, -25, 25)
 _STRETCH_PENALTY = 0.2
+_THIN_SLAB = 0.3  # thickness over width
+_LEAST_OVERLAP = 0.9  # of a tilted slab, over that of one that stays in its plane
 _LEAST_INFORMATION, _MOST_DISTORTION = 0.02, 3.0
 
 
@@ -33,6 +35,7 @@ class _Level:
         self.moving, self.fixed = (scan.on(covering_grid(scan.box, spacing, margin=1)) for scan in (moving, fixed))
         self.images = [squeeze_flat(values) for values in (self.moving.image, self.moving.valid, self.fixed.valid)]
         self.compare = similarity.against(squeeze_flat(self.fixed.image))
+        self.scan_grid = moving.grid
         self.dims = 2 if fixed.grid.is_flat else 3
 
     def loss(self, matrices: Tensor, ranking: bool = False) -> Tensor:
@@ -43,6 +46,14 @@ class _Level:
         if ranking:  # a start must not win by matching a sliver
             return self.compare(warped * overlap, fixed_mask)
         return self.compare(warped, overlap & fixed_mask) * len(matrices)
+
+    def overlap(self, affine: np.ndarray) -> int:
+        """How many fixed voxels the map sends into the moving field of view."""
+        return int(
+            (
+                field_of_view(self.scan_grid, self.fixed.grid.moved(affine), self.fixed.valid.device) & self.fixed.valid
+            ).sum()
+        )
 
     def to_voxels(self, affines: np.ndarray) -> Tensor:
         """World maps as matrices between this level's grids."""
@@ -62,8 +73,12 @@ class _Level:
         losses = torch.stack([self.loss(matrix[None], ranking=True) for matrix in self.to_voxels(affines)])
         return affines[losses.argsort(stable=True)[:count].cpu().numpy()]
 
-    def optimise(self, affines: np.ndarray, steps: int, rate: float) -> np.ndarray:
-        """Improve each map. Changes are relative to the middle and radius of the grid, so one rate suits them all."""
+    def optimise(self, affines: np.ndarray, steps: int, rate: float, normal: int | None = None) -> np.ndarray:
+        """Improve each map. Changes are relative to the middle and radius of the grid, so one rate suits them all.
+
+        Args:
+            normal: an axis along which nothing is changed.
+        """
         start = self.to_voxels(affines)
         middle = (start.new_tensor(self.fixed.grid.shape[: self.dims]) - 1) / 2
         identity = torch.eye(self.dims).to(start)
@@ -82,6 +97,8 @@ class _Level:
             stretch = current[..., :-1].mT @ current[..., :-1]
             stretch = stretch / stretch.diagonal(dim1=1, dim2=2).mean(1)[:, None, None] - identity
             (self.loss(current) + _STRETCH_PENALTY * stretch.square().sum()).backward()
+            if normal is not None and change.grad is not None:
+                change.grad[:, normal] = change.grad[:, :, normal] = 0
             optimizer.step()
         return self.to_world(matrices())
 
@@ -94,11 +111,12 @@ def _centre_of_mass(scan: Scan) -> np.ndarray:
     )
 
 
-def _starts(moving: Scan, fixed: Scan) -> np.ndarray:
+def _starts(moving: Scan, fixed: Scan, normal: int | None) -> np.ndarray:
     """The headers as they are, the fields of view centred, and the centres of mass joined under many rotations."""
     centred = centring_affine(moving.grid, fixed.grid)
-    if fixed.grid.is_flat:
-        turns = Rotation.from_rotvec(np.outer(_START_ANGLES_DEG, fixed.grid.upright_axes[:, 2]), degrees=True)
+    if fixed.grid.is_flat or normal is not None:
+        axis = fixed.grid.upright_axes[:, 2 if normal is None else normal]
+        turns = Rotation.from_rotvec(np.outer(_START_ANGLES_DEG, axis), degrees=True)
     else:
         turns = Rotation.from_rotvec(list(itertools.product(_START_ANGLES_DEG, repeat=3)), degrees=True)
     source, target = _centre_of_mass(fixed), _centre_of_mass(moving)
@@ -125,9 +143,17 @@ def check_alignment(moving: Scan, fixed: Scan, affine: np.ndarray) -> None:
 
 def align_affine(moving: Scan, fixed: Scan, similarity: str | ImageLoss = "lncc") -> np.ndarray:
     """The 4x4 map from fixed to moving millimetres under which the scans match best."""
-    affines = _starts(moving, fixed)
-    with torch.enable_grad():
-        for side, count, steps, rate in _LEVELS:
-            level = _Level(moving, fixed, _spacing(moving, fixed, side), similarity_loss(similarity))
-            affines = level.optimise(level.best(affines, count), steps, rate)
-    return affines[0]
+    levels = [_Level(moving, fixed, _spacing(moving, fixed, side), similarity_loss(similarity)) for side, *_ in _LEVELS]
+    extent = np.ptp(fixed.box.corners @ fixed.box.upright_axes, axis=0)
+    # One thin slab can tilt out of another until only a strip is compared, so a search in its plane competes.
+    is_slab = not fixed.grid.is_flat and extent.min() < _THIN_SLAB * np.median(extent)
+    found = []
+    for normal in (None, int(extent.argmin()))[: 1 + is_slab]:
+        affines = _starts(moving, fixed, normal)
+        with torch.enable_grad():
+            for level, (_, count, steps, rate) in zip(levels, _LEVELS, strict=True):
+                affines = level.optimise(level.best(affines, count), steps, rate, normal)
+        found.append(affines[0])
+    if is_slab and levels[-1].overlap(found[0]) < _LEAST_OVERLAP * levels[-1].overlap(found[1]):
+        return found[1]
+    return levels[-1].best(np.stack(found), 1)[0]

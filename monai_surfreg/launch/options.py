@@ -5,9 +5,10 @@ MONAI hands over whatever Fire made of the command line, so ``false`` is a true 
 
 from __future__ import annotations
 
+import json
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -109,9 +110,10 @@ OPTIONS = {
     "precision": Option(
         one_of(PRECISIONS), "bfloat16 or float32. Left out: bfloat16 where the hardware does it natively"
     ),
+    "compile": Option(flag, "Train through torch.compile, which takes minutes to start and needs a compiler"),
     "seed": Option(number(0, 2**32 - 1, whole=True), "Seed of the weights, the order of the data and the augmentation"),
     "max_minutes": Option(positive, "Train for this long. The schedule spans it, so the run is not exactly repeatable"),
-    "batch_size": Option(count, "Cases in a training step"),
+    "batch_size": Option(count, "Cases in a training step, for each process"),
     "optimizer": Option(one_of(OPTIMIZERS), "adam, adamw, muon or sgd"),
     "learning_rate": Option(positive, "The peak learning rate. For registration, left out: by architecture"),
     "warmup": Option(number(), "Length of the linear warm-up: below 1 a share of the run, else iterations or epochs"),
@@ -171,3 +173,13 @@ OPTIONS = {
     "moving_mask": Option(path, "Positive where the moving scan is to be matched"),
     "fixed_mask": Option(path, "Positive where the fixed scan is to be matched"),
 }
+
+
+def describe_options(config: Mapping[str, Any]) -> str:
+    """A line for each option of a config, with its meaning and its default."""
+    lines = []
+    for name, default in config.items():
+        if name in OPTIONS:
+            is_shown = default is not None and not str(default).startswith("$")
+            lines.append(f"--{name:<16}{OPTIONS[name].meaning}" + f" (default: {json.dumps(default)})" * is_shown)
+    return "\n".join(lines)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import itertools
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -25,17 +27,21 @@ _RESULTS = (
     "*/*attention*.gii",
 )
 _SETTINGS_NAME = "surfreg_options.json"
-_FREE_TO_CHANGE = ("output_dir", "resume", "device", "precision", "iterations", "epochs", "max_minutes")
+_FREE_TO_CHANGE = ("output_dir", "resume", "device", "precision", "compile", "iterations", "epochs", "max_minutes")
 
 
-def numbered_folder(name: str) -> Path:
-    """Create the first free ``runs/<name>-001``, ``-002`` and so on."""
+def next_numbered_folder(name: str) -> Path:
+    """The first free ``runs/<name>-001``, ``-002`` and so on."""
+    folders = (Path("runs", f"{name}-{number:03d}") for number in itertools.count(1))
+    return next(folder for folder in folders if not os.path.lexists(folder))
+
+
+def create_numbered_folder(name: str) -> Path:
+    """Create :func:`next_numbered_folder`."""
     Path("runs").mkdir(exist_ok=True)
-    number = 0
     while True:
-        number += 1
         with contextlib.suppress(FileExistsError):  # creating it, not looking for it, settles a race between jobs
-            (folder := Path("runs", f"{name}-{number:03d}")).mkdir()
+            (folder := next_numbered_folder(name)).mkdir()
             return folder
 
 

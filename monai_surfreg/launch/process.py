@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import platform
+import signal
 import sys
 from types import TracebackType
 
@@ -11,7 +12,7 @@ import torch
 
 from monai_surfreg.errors import find_input_error
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 
 
 def is_command_line() -> bool:
@@ -28,7 +29,13 @@ def tune_process() -> None:
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_ARENA_MAX, 1)  # the arenas of other threads cannot hold a volume
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def exit_cleanly_on_sigterm() -> None:
+    """Make a scheduler's SIGTERM unwind as Ctrl-C does, so that tables are saved and temporary files removed."""
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
 
 
 def report_error(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:

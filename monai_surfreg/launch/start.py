@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import inspect
-import json
+import logging
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,33 +13,53 @@ import torch
 from monai.bundle import ConfigParser, ConfigWorkflow, scripts
 from monai.utils import ensure_tuple
 
+from monai_surfreg.distributed import join_group, on_first_rank, own_rank
 from monai_surfreg.errors import InputError, raise_problems
-from monai_surfreg.launch.options import OPTIONS, path
-from monai_surfreg.launch.output import claim_folder, numbered_folder
-from monai_surfreg.launch.process import is_command_line, report_error, tune_process
+from monai_surfreg.launch.options import OPTIONS, describe_options, path
+from monai_surfreg.launch.output import claim_folder, create_numbered_folder, next_numbered_folder
+from monai_surfreg.launch.process import exit_cleanly_on_sigterm, is_command_line, report_error, tune_process
 
 
 def start_bundle() -> None:
     """Check and convert the options of the workflow that is being initialised, and claim its output folder.
 
-    MONAI passes nothing to an ``initialize`` step, so the workflow is found on the call stack. Only
-    ``monai.bundle.run`` gets a folder and a seed: ``monai.bundle.load`` initialises too, and must leave no trace.
+    MONAI passes nothing to an ``initialize`` step, so the workflow is found on the call stack. Outside
+    ``monai.bundle.run`` the folder is claimed only if the workflow is run: ``monai.bundle.load`` must leave no trace.
     """
     workflow, run_arguments = _find_callers()
     parser = workflow.parser
     if run_arguments is not None:
         if is_command_line():
             sys.excepthook = report_error
+            exit_cleanly_on_sigterm()
             tune_process()
             _restore_typed_paths(parser)
         _check_names(workflow, run_arguments)
+        join_group()
+        if own_rank():
+            logging.disable(logging.WARNING)
+    root = workflow.config_root_path
+    root = root.parent if root.absolute().name == "configs" else root  # the model zoo's layout
     if parser.get("bundle_root") is None:
-        parser["bundle_root"] = str(workflow.config_root_path)
+        parser["bundle_root"] = str(root)
     options = _parse_options(parser)
+    name, nested = root.absolute().name, {}
     if run_arguments is not None:
+        name, nested = f"{name}-{Path(ensure_tuple(run_arguments['config_file'])[0]).stem}", run_arguments["nested"]
+
+    def claim() -> str:
         torch.manual_seed(parser.get_parsed_content("seed", default=0))
-        config = Path(ensure_tuple(run_arguments["config_file"])[0])
-        _claim_output(parser, f"{config.absolute().parent.name}-{config.stem}", options | run_arguments["nested"])
+        return on_first_rank(lambda: _claim_output(parser, name, options | nested))
+
+    def claim_and_run() -> Any:
+        claim()
+        return type(workflow).run(workflow)
+
+    if run_arguments is not None:
+        parser["output_dir"] = claim()
+    else:
+        parser["output_dir"] = parser.get("output_dir") or str(next_numbered_folder(name))
+        workflow.run = claim_and_run  # type: ignore[method-assign]
 
 
 def _find_callers() -> tuple[ConfigWorkflow, dict[str, Any] | None]:
@@ -71,13 +91,7 @@ def _check_names(workflow: ConfigWorkflow, run_arguments: dict[str, Any]) -> Non
     known = [name for name in defaults if name in OPTIONS]
     config = workflow.parser.get()
     if config.get("help") or config.get("h"):
-        for name in known:
-            default = (
-                ""
-                if defaults[name] is None or str(defaults[name]).startswith("$")
-                else f" (default: {json.dumps(defaults[name])})"
-            )
-            print(f"--{name:<16}{OPTIONS[name].meaning}{default}")
+        print(describe_options(defaults))
         raise SystemExit(0)
     text = repr(config)
     problems = (
@@ -106,16 +120,16 @@ def _parse_options(parser: ConfigParser) -> dict[str, Any]:
     return options
 
 
-def _claim_output(parser: ConfigParser, name: str, options: dict[str, Any]) -> None:
+def _claim_output(parser: ConfigParser, name: str, options: dict[str, Any]) -> str:
     folder, resume = parser.get_parsed_content("output_dir"), bool(options.get("resume"))
     if folder is None:
         if resume:
             raise InputError("--resume needs the --output_dir of the run to go on with")
-        folder = numbered_folder(name)
+        folder = create_numbered_folder(name)
     absolute = {
         key: str(Path(value).resolve())
         for key, value in options.items()
         if value and key in OPTIONS and OPTIONS[key].parse is path and Path(value).exists()
     }
     claim_folder(Path(folder), {"config": name, **options, **absolute}, resume)
-    parser["output_dir"] = str(folder)
+    return str(folder)

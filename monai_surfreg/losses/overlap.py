@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from monai_surfreg.geometry.fields import check_field
-from monai_surfreg.geometry.labels import index_labels
+from monai_surfreg.geometry.labels import index_labels, index_labels_without_waiting
 from monai_surfreg.geometry.sampling import field_to_positions
 
 
@@ -34,7 +34,7 @@ class WarpedDiceLoss(nn.Module):
             ...,
             *(slice(int(torch.randint(min(stride, size), ())), None, stride) for size in field.shape[2:]),
         )
-        ids, index = index_labels(labels)
+        ids, index = (index_labels if labels.is_cpu else index_labels_without_waiting)(labels)
         losses = [
             _dice_loss(positions.flatten(1), moving, fixed[subset].flatten(), ids)
             for positions, (moving, fixed) in zip(field_to_positions(field)[subset], index, strict=True)

@@ -50,13 +50,13 @@ class TokenReduction(nn.Module):
         starts = [
             range(-padding, max(int(size) + padding - stride, 1 - padding), stride) for size in tokens.shape[1:-1]
         ]
-        if math.prod(map(len, starts)) <= _MOST_LOOPED_WINDOWS:
+        if math.prod([len(along) for along in starts]) <= _MOST_LOOPED_WINDOWS:
             return torch.stack([self._reduce_window(tokens, corner) for corner in itertools.product(*starts)], 1)
         windows = F.pad(tokens, [0, 0] + [padding, stride] * len(starts))
         for axis, along in enumerate(starts, 1):
             windows = windows.unfold(axis, stride + 1, stride).narrow(axis, 0, len(along)).transpose(-1, -2)
         taps = self.weight.flatten(1).T.to(tokens.dtype).contiguous()
-        return (windows.reshape(len(tokens), -1, *taps.shape) * taps).sum(2)
+        return (windows.reshape(tokens.shape[0], -1, *taps.shape) * taps).sum(2)
 
     def _reduce_window(self, tokens: Tensor, corner: tuple[int, ...]) -> Tensor:
         taps = image_to_tokens(self.weight.transpose(0, 1))

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from torch import nn
+
+EXTRAS_PREFIX = "_model."  # of the entries in a model file that are not the network's
 
 
 class DescribedNetwork(nn.Module):
@@ -17,3 +20,8 @@ class DescribedNetwork(nn.Module):
     def __init__(self, arguments: dict[str, Any]) -> None:
         super().__init__()
         self.arguments = {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        """Also takes all that a model file holds, which is what MONAI's loaders and exporters pass."""
+        weights = {name: value for name, value in state_dict.items() if not name.startswith(EXTRAS_PREFIX)}
+        return super().load_state_dict(weights, strict, assign)

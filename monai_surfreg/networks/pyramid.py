@@ -115,10 +115,10 @@ class PyramidSymTrans(DescribedNetwork):
         """Moving and fixed images ``(B, 2, *spatial)`` to a displacement field ``(B, spatial_dims, *spatial)``."""
         check_pair(pair, self.spatial_dims)
         padded = pad_to_multiple(pair, 2 ** len(self.encoders))
-        features, levels = torch.cat(padded.split(1, 1)), []
+        features, levels = padded.flatten(0, 1)[:, None], []
         for encoder in self.encoders:
             features = encoder(channels_last(features))
-            levels.append(features.chunk(2))
+            levels.append(features.unflatten(0, (-1, 2)).unbind(1))
         field, hidden = None, None
         for level, (moving, fixed) in reversed(list(enumerate(levels))):
             if field is not None:

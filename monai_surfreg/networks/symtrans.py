@@ -58,7 +58,7 @@ class PatchExpansion(nn.Module):
         children = self.widen(image_to_tokens(image)).unflatten(-1, (*[2] * len(sizes), -1))
         # Each axis is followed by its offset. The released weights store the offset on axis 1 before that on axis 0.
         order = (0, 1, 5, 2, 4, 3, 6, 7) if len(sizes) == 3 else (0, 1, 4, 2, 3, 5)
-        tokens = children.permute(order).reshape(len(image), *(2 * size for size in sizes), -1)
+        tokens = children.permute(order).reshape(image.shape[0], *(2 * size for size in sizes), -1)
         return tokens_to_image(self.norm(self.narrow(tokens)))
 
 

@@ -77,8 +77,10 @@ class RandWarpSphere(RandomizableTransform):
             )
         maps = values.reshape(-1, *values.shape[-2:]).clone()
         if self._changed.any():
-            rows = torch.from_numpy(np.flatnonzero(self._changed)).to(values.device)
-            coefficients = torch.tensor(self._coefficients[self._changed], dtype=torch.float32, device=values.device)
+            rows, coefficients = (
+                torch.from_numpy(array).to(values.device, non_blocking=True)
+                for array in (np.flatnonzero(self._changed), self._coefficients[self._changed].astype(np.float32))
+            )
             maps[rows] = sample_sphere(maps[rows], sphere, coefficients @ _basis(sphere, values.device))
         return with_meta(maps.view(values.shape), data)
 

@@ -2,13 +2,15 @@
 
 import signal
 import subprocess
+import sys
 import time
 
+import nibabel as nib
 import pytest
 import torch
 
 from monai_surfreg.checkpoint import load_model, load_network
-from tests.helpers import SMALL_SYMTRANS, command, run_command
+from tests.helpers import SMALL_SYMTRANS, command, read_rows, run_command
 
 SMALL = [word for name, value in SMALL_SYMTRANS.items() for word in (f"--{name}", value)] + ["--stages", "network"]
 
@@ -53,20 +55,53 @@ def test_help_lists_the_options_and_starts_nothing(tmp_path):
     assert (result.returncode, list(tmp_path.iterdir())) == (0, [])
 
 
+def stop_after_writing(words, path, number):
+    """Run a command, signal it soon after it writes that file, and give its exit status."""
+
+    def written_at():
+        return path.stat().st_mtime_ns if path.exists() else None
+
+    earlier = written_at()
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and written_at() == earlier:
+            time.sleep(0.01)
+        time.sleep(0.1)
+        process.send_signal(number)
+        assert "Traceback" not in process.stderr.read()
+    return process.returncode
+
+
+def test_a_stopped_inference_keeps_its_rows_and_resumes(demo_scans, tmp_path):
+    options = ["--dataset_dir", demo_scans, "--split", "train", "--output_dir", tmp_path, "--resume", "true"]
+    words = command("symtrans/inference", *options)
+    assert stop_after_writing(words, tmp_path / "demo01_to_demo02/qc.png", signal.SIGTERM) == 143
+    done = read_rows(tmp_path / "results.csv")
+    assert 0 < len(done) < 16
+    assert not list(tmp_path.rglob(".partial*"))
+    subprocess.run(words, check=True, capture_output=True)
+    assert read_rows(tmp_path / "results.csv")[: len(done)] == done
+    assert len(read_rows(tmp_path / "results.csv")) == len(list(tmp_path.glob("*/qc.png"))) == 16
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
+def test_an_absurd_header_is_refused_under_a_cap_on_memory(tmp_path):
+    header = nib.Nifti1Header()
+    header.set_data_shape((30_000,) * 3)
+    (tmp_path / "huge.nii").write_bytes(header.binaryblock + bytes(100))
+    words = command("symtrans/inference", "--moving", "huge.nii", "--fixed", "huge.nii", "--device", "cpu")
+    capped = ["prlimit", f"--data={4 * 2**30}", *words]
+    assert_error(subprocess.run(capped, cwd=tmp_path, capture_output=True, text=True), "limit of 1,073,741,824 voxels")
+
+
 def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(demo_scans, tmp_path):
     options = ["--dataset_dir", demo_scans, "--iterations", 120, "--diffeomorphic", "false", *SMALL]
+    options += ["--budget::validations", 6]
     whole = run_command("symtrans/train", *options, cwd=tmp_path)
     assert "evaluate.json --checkpoint runs/symtrans-train-001/model.pt" in whole.stdout
     options += ["--output_dir", tmp_path / "broken", "--resume", "true"]
-    for number, written in ((signal.SIGTERM, "last.pt"), (signal.SIGKILL, "history.csv")):
-        with subprocess.Popen(
-            command("symtrans/train", *options), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        ) as process:
-            while process.poll() is None and not (tmp_path / "broken" / written).exists():
-                time.sleep(0.01)
-            time.sleep(0.1)
-            process.send_signal(number)
-        assert process.returncode == (143 if number == signal.SIGTERM else -9)
+    stops = ((signal.SIGTERM, "last.pt", 143), (signal.SIGINT, "history.csv", 130), (signal.SIGKILL, "last.pt", -9))
+    for number, written, status in stops:
+        assert stop_after_writing(command("symtrans/train", *options), tmp_path / "broken" / written, number) == status
     assert_error(run_command("symtrans/train", *options, "--smoothness", 9, cwd=tmp_path), "--smoothness is 9")
     assert run_command("symtrans/train", *options, cwd=tmp_path).returncode == 0
     expected = load_model(tmp_path / "runs/symtrans-train-001/last.pt").network

@@ -187,6 +187,12 @@ def test_the_authors_arrays_train_with_the_papers_recipes(cohort, tmp_path, over
         run("inference", cohort[:1], tmp_path, checkpoint=tmp_path / "run/model.pt")
 
 
+def test_one_person_in_both_train_and_test_is_refused_with_all_other_problems(cohort, tmp_path):
+    rows = [cohort[0] | {"split": "test"}, *cohort[1:], cohort[5], cohort[7] | {"id": "lost", "image": "gone.gii"}]
+    with pytest.raises(InputError, match=r"(?s)row 3: 0 is in both test and train.*row 82.*repeats.*row 83.*gone"):
+        run("train", rows, tmp_path)
+
+
 def test_empty_targets_are_all_named(cohort, tmp_path):
     with pytest.raises(InputError, match=r"(?s)row 2: target is empty.*row 3: target is empty"):
         run("train", [row | {"target": ""} for row in cohort[:2]] + cohort[2:], tmp_path)

@@ -84,8 +84,8 @@ def test_a_bad_pair_is_reported_while_the_rest_finish_and_can_be_resumed(trained
     shutil.copy(scan, tmp_path / "bad.nii.gz")
     run_bundle("symtrans/inference", resume=True, **options)
     assert [(row["id"], row["seconds"] == good["seconds"]) for row in read_rows(tmp_path / "out/results.csv")] == [
-        ("'=good", True),
         ("bad", False),
+        ("'=good", True),
     ]
 
 

@@ -95,6 +95,15 @@ def test_folds_are_counted_within_a_mask():
     assert CountFolds()(field, np.indices((1, 10, 10))[1] >= 4) == (10, pytest.approx(1 / 6))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_shrink_has_its_determinant_whatever_the_orientation(seed, tmp_path):
+    field = MetaTensor(-0.1 * torch.tensor(np.indices((6, 7, 8))).float(), affine=torch.tensor(random_affine(seed)))
+    SaveDisplacement(tmp_path)(field)
+    data = JacobianDeterminantd("warp", names="determinant")({"warp": read_displacement(tmp_path / "warp.nii.gz")})
+    np.testing.assert_allclose(data["determinant"], 0.729, atol=1e-4)
+    assert CountFolds()(data["warp"]).count == 0
+
+
 def test_nothing_is_overwritten_and_bad_fields_are_refused(tmp_path):
     field = SaveDisplacement(tmp_path)(MetaTensor(torch.zeros(2, 4, 4)))
     with pytest.raises(InputError, match="exists"):

@@ -1,3 +1,4 @@
+import nibabel as nib
 import numpy as np
 import pytest
 import torch
@@ -6,16 +7,42 @@ from monai.transforms import Compose
 from nilearn.datasets import fetch_surf_fsaverage
 
 from monai_surfreg import transforms as T
-from monai_surfreg.data import SurfaceCohort
+from monai_surfreg.data import SurfaceCohort, write_surface
 from monai_surfreg.errors import InputError
 from monai_surfreg.geometry.icosphere import icosphere
 from monai_surfreg.geometry.sphere_alignment import map_correlation
+from tests.helpers import irregular_sphere, save_mesh
 
 POSITIONS = torch.tensor(icosphere(4).vertices.T).float()
 
 
 def moved_degrees(positions):
     return torch.rad2deg((torch.nn.functional.normalize(positions, dim=-2) - POSITIONS).norm(dim=-2))
+
+
+def assert_resamples_faithfully(sphere, folder):
+    """From files, through the transforms: height stays height, and a constant stays constant beside a masked wall."""
+    vertices = nib.load(sphere).agg_data("pointset")
+    directions = vertices - (vertices.max(0) + vertices.min(0)) / 2
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    cortex = np.where(directions[:, 0] > 0.8, np.nan, 2.5)
+    write_surface(folder / "maps.gii", torch.tensor(np.stack([directions[:, 2], cortex])))
+    height, constant = Compose([T.LoadSurface(sphere), T.ResampleSphere()])(folder / "maps.gii").numpy()
+    np.testing.assert_allclose(height, icosphere().vertices[:, 2], atol=2e-3)
+    np.testing.assert_allclose(constant[~np.isnan(constant)], 2.5, rtol=1e-6)
+    assert np.isnan(constant).mean() == pytest.approx(0.1, abs=0.01)
+
+
+def test_an_irregular_sphere_of_300_000_vertices_of_any_radius_and_centre(tmp_path):
+    points, faces = irregular_sphere(300_000)
+    assert_resamples_faithfully(save_mesh(tmp_path / "sphere.gii", 73 * points + (10, -20, 5), faces), tmp_path)
+
+
+def test_the_spheres_of_fs_lr_and_fsaverage6(real_data, tmp_path):
+    spheres = sorted(real_data.glob("surface_formats/spheres/*sphere*.gii"))
+    assert len(spheres) >= 2
+    for sphere in spheres:
+        assert_resamples_faithfully(sphere, tmp_path)
 
 
 def test_on_fsaverage_a_mirror_needs_a_rotation_to_match_left():

@@ -1,0 +1,75 @@
+"""The processes that ``torchrun`` starts. Outside it, each function acts as in a group of one."""
+
+from __future__ import annotations
+
+import atexit
+import os
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from monai_surfreg.errors import InputError
+
+Value = TypeVar("Value")
+
+_PATIENCE = timedelta(days=1)  # ranks meet only after their whole share of an inference
+
+
+def join_group() -> None:
+    """Under ``torchrun``, connect to the other processes and take this one's GPU."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or dist.is_initialized():
+        return
+    if torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    # Bookkeeping goes between the CPUs, so that it never waits for a GPU.
+    dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=_PATIENCE)
+    atexit.register(dist.destroy_process_group)
+
+
+def own_rank() -> int:
+    """This process's number. The first, 0, is the only one to write a run's files."""
+    return dist.get_rank() if rank_count() > 1 else 0
+
+
+def rank_count() -> int:
+    """How many processes share the work."""
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def own_share(count: int) -> range:
+    """This process's indices among ``count`` cases. Unlike ``DistributedSampler``, it repeats none."""
+    return range(own_rank(), count, rank_count())
+
+
+def gather_from_ranks(value: Value) -> list[Value]:
+    """Each process's value, in every process."""
+    values = [value] * rank_count()
+    if rank_count() > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
+def largest_of_ranks(number: float) -> float:
+    """The largest of each process's number, by which they all take the same decision."""
+    if rank_count() == 1:
+        return number
+    largest = torch.tensor(number, dtype=torch.float64)
+    dist.all_reduce(largest, dist.ReduceOp.MAX)
+    return largest.item()
+
+
+def on_first_rank(work: Callable[[], Value]) -> Value:
+    """Run ``work`` once for the whole group. Every process gets its result, or raises its error."""
+    if rank_count() == 1:
+        return work()
+    try:
+        outcome: Any = None if own_rank() else work()
+    except (InputError, OSError) as error:
+        outcome = error
+    outcome = gather_from_ranks(outcome)[0]
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome

@@ -1,0 +1,107 @@
+"""Finding the bundles that ship with the package, and packing a trained model as one in the model zoo's layout."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import tempfile
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import monai
+import numpy as np
+import torch
+
+from monai_surfreg import __version__
+from monai_surfreg.checkpoint import TrainedModel, load_model
+from monai_surfreg.data.phenotypes import Phenotypes
+from monai_surfreg.errors import InputError
+from monai_surfreg.networks import MaskedPatchPredictor, SiT
+
+BUNDLES = ("symtrans", "sit")
+
+_README = """# {name}
+
+{task}, with a trained `{architecture}` network. It needs `monai_surfreg` {version} or later.
+
+```sh
+python -m monai.bundle run --config_file configs/inference.json --help
+```
+
+`monai.bundle.load("{name}", bundle_dir=...)` gives the network with its weights. `configs/metadata.json` describes its
+input, which `inference.json` prepares from raw files. This is research software, not a medical device.
+"""
+
+
+def bundle_path(name: str) -> Path:
+    """The folder with the configs of ``"symtrans"`` or ``"sit"``."""
+    if name not in BUNDLES:
+        raise InputError(f"the bundles are {' and '.join(BUNDLES)}, not {name}")
+    return Path(str(files("monai_surfreg.bundles") / name))
+
+
+def pack_model(checkpoint: str | Path, folder: str | Path, diffeomorphic: bool = False) -> Path:
+    """Write a new ``folder`` with ``configs/``, ``models/model.pt`` and ``docs/``, whose configs use that model.
+
+    Args:
+        diffeomorphic: as for ``load_model``.
+    """
+    model, folder = load_model(checkpoint, diffeomorphic), Path(folder)
+    if isinstance(model.network, MaskedPatchPredictor):
+        raise InputError(f"{checkpoint} is only pretrained; give it to train.json as --pretrained first")
+    if not model.preprocessing:
+        raise InputError(f"{checkpoint} records no preprocessing; pack a model that train.json wrote")
+    if folder.exists():
+        raise InputError(f"{folder} exists; name a new folder")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
+        _write_bundle(model, Path(scratch, folder.name))
+        Path(scratch, folder.name).rename(folder)
+    return folder
+
+
+def _write_bundle(model: TrainedModel, root: Path) -> None:
+    description, source = model.describe(), bundle_path("sit" if isinstance(model.network, SiT) else "symtrans")
+    shutil.copytree(source, root / "configs")
+    metadata = _metadata(model, json.loads((source / "metadata.json").read_text()))
+    own_model = {"checkpoint": "$(@bundle_root or '.') + '/models/model.pt'"}
+    builder = {"_target_": "monai_surfreg.networks.build_network", "architecture": description["architecture"]}
+    changes = {
+        "metadata.json": metadata,
+        "inference.json": own_model,
+        "evaluate.json": own_model,
+        "train.json": {"network_def": builder | description["arguments"]},  # where monai.bundle.load looks
+    }
+    for name, change in changes.items():
+        config = json.loads((source / name).read_text()) | change
+        (root / "configs" / name).write_text(json.dumps(config, indent=4) + "\n")
+    model.save(root / "models/model.pt")
+    (root / "docs").mkdir()
+    words = {"name": root.name, "task": metadata["task"], "architecture": description["architecture"]}
+    (root / "docs/README.md").write_text(_README.format(version=__version__, **words), encoding="utf-8")
+
+
+def _metadata(model: TrainedModel, metadata: dict[str, Any]) -> dict[str, Any]:
+    """The bundle's metadata with this model's shapes and channels, and this environment's versions."""
+    inputs, outputs = metadata["network_data_format"]["inputs"], metadata["network_data_format"]["outputs"]
+    image, prediction, settings = inputs["image"], outputs["pred"], model.preprocessing
+    if isinstance(model.network, SiT):
+        phenotypes = Phenotypes(**settings["phenotypes"])
+        image |= _channels(settings["channels"]) | {"spatial_shape": settings["patch_shape"]}
+        if phenotypes.confounds:
+            inputs["confounds"] = prediction | _channels(phenotypes.confounds) | {"format": "raw"}
+        prediction |= _channels(phenotypes.classes or phenotypes.targets) | {"format": phenotypes.task}
+    else:
+        size = image["spatial_shape"] = settings["spatial_size"]
+        prediction |= _channels([f"voxels along axis {axis}" for axis in range(len(size))]) | {"spatial_shape": size}
+    versions = {
+        "monai_version": monai.__version__,
+        "pytorch_version": torch.__version__,
+        "numpy_version": np.__version__,
+    }
+    return metadata | versions | {"required_packages_version": {"monai_surfreg": __version__}}
+
+
+def _channels(names: list[str]) -> dict[str, Any]:
+    return {"num_channels": len(names), "channel_def": dict(enumerate(names))}

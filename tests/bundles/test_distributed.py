@@ -1,0 +1,81 @@
+"""Both bundles under ``torchrun``, with two gloo ranks on loopback."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from monai_surfreg.checkpoint import load_network
+from monai_surfreg.data.tables import write_table
+from tests.helpers import SMALL_SYMTRANS, command, read_rows, run_bundle
+
+
+def run_two_ranks(config, cwd, **options):
+    words = [word for name, value in options.items() for word in (f"--{name}", value)]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "CUDA_VISIBLE_DEVICES": ""}
+    result = subprocess.run(
+        [*torchrun, *command(config, *words)[1:]],
+        cwd=cwd,
+        env=os.environ | loopback,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert result.returncode == 0, result.stderr
+    (folder,) = (cwd / "runs").glob(f"{config.replace('/', '-')}-*")
+    return folder, result.stdout
+
+
+def with_validation_rows(source, path, count):
+    """A manifest whose validation set does not divide evenly."""
+    rows = read_rows(source / "subjects.csv")
+    rows = [row for row in rows if row["split"] == "train"] + [row for row in rows if row["split"] == "validation"][
+        :count
+    ]
+    files = [name for name in rows[0] if (source / rows[0][name]).is_file()]
+    write_table(path, [row | {name: source / row[name] for name in files} for row in rows])
+    return path
+
+
+@pytest.mark.parametrize("config", ["symtrans/train", "sit/train", "sit/pretrain"])
+def test_two_ranks_train_as_one_with_twice_the_batch(config, demo_scans, demo_surfaces, tmp_path):
+    options = {"augment": False, "precision": "float32", "optimizer": "sgd", "learning_rate": 0.05, "warmup": 0}
+    if config == "symtrans/train":  # one level has a single key, and so unused weights
+        options |= SMALL_SYMTRANS | {
+            "network::reductions": [2, 12],
+            "iterations": 6,
+            "stages": "network",
+            "similarity": "mse",
+        }
+        options["manifest"] = with_validation_rows(demo_scans, tmp_path / "rows.csv", 3)
+    else:  # the second rank has nothing to validate
+        options |= {"network::depth": 1, "patch_level": 1, "epochs": 1, "budget::validations": 2}
+        options |= {"patch_dropout": 0} if config == "sit/train" else {}
+        options["manifest"] = with_validation_rows(demo_surfaces, tmp_path / "rows.csv", 1)
+    two, log = run_two_ranks(config, tmp_path, batch_size=4, **options)
+    one = run_bundle(config, output_dir=tmp_path / "one", batch_size=8, device="cpu", **options)
+    assert log.count("The best model is") == 1
+    assert len(list((two / "tensorboard").iterdir())) == len(list((one / "tensorboard").iterdir()))
+    for theirs, ours in zip(read_rows(one / "history.csv"), read_rows(two / "history.csv"), strict=True):
+        tolerance = 0.1 if config == "sit/pretrain" else 1e-3  # each rank draws its own masks
+        for name in set(theirs) - {"minutes"}:
+            assert float(ours[name]) == pytest.approx(float(theirs[name]), rel=tolerance), name
+    if config != "sit/pretrain":
+        weights = [load_network(folder / "last.pt").state_dict() for folder in (one, two)]
+        torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
+
+
+def test_two_ranks_evaluate_each_case_once(demo_scans, tmp_path):
+    options = {"manifest": with_validation_rows(demo_scans, tmp_path / "rows.csv", 3), "stages": "affine"}
+    two, _ = run_two_ranks("symtrans/evaluate", tmp_path, **options)
+    one = run_bundle("symtrans/evaluate", output_dir=tmp_path / "one", device="cpu", **options)
+    assert [row["id"] for row in read_rows(two / "results.csv")] == [
+        row["id"] for row in read_rows(one / "results.csv")
+    ]
+    ours, theirs = (json.loads((folder / "summary.json").read_text()) for folder in (two, one))
+    assert (ours["pairs"], ours["dice"]) == (3, pytest.approx(theirs["dice"], abs=2e-3))
