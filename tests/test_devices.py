@@ -14,7 +14,7 @@ from monai_surfreg.geometry.labels import index_labels_without_waiting
 from monai_surfreg.inferers import Refinement
 from monai_surfreg.losses import LocalCorrelationLoss, MaskedPatchLoss, RegistrationLoss
 from monai_surfreg.networks import MaskedPatchPredictor, PyramidSymTrans, SiT, build_network
-from monai_surfreg.transforms import ExtractIcospherePatchesd, RandFlipShiftd, RandWarpSphered
+from monai_surfreg.transforms import ExtractIcospherePatchesd, RandPerturbPaird, RandWarpSphered
 from tests.helpers import SMALL_SYMTRANS, read_rows, run_bundle
 
 DEVICES = ["meta", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -48,7 +48,7 @@ def test_a_registration_step_stays_on_its_device_and_never_waits(device, archite
     network, keys = build_network(architecture, diffeomorphic=True).to(device), ["pair", "labels", "masks"]
     pair, loss = torch.rand(1, 2, 16, 16, 16), RegistrationLoss(similarity, label_weight=1)
     batch = dict(zip(keys, (pair, (3 * pair).int(), pair > 0.1), strict=True))
-    prepare = KeyedBatch(["pair"], keys, [RandFlipShiftd(keys)])
+    prepare = KeyedBatch(["pair"], keys, [RandPerturbPaird(keys)])
     optimizer = build_optimizer(network, "muon", 1e-3, device=device) if device == "cuda" else None
 
     def step():

@@ -16,6 +16,7 @@ from monai_surfreg.data.tables import read_table
 from monai_surfreg.errors import InputError, raise_problems
 
 PAIR_COLUMNS = ("moving", "fixed", "moving_label", "fixed_label", "moving_mask", "fixed_mask")
+_SCANS_FOR_SYMMETRY = 8
 
 
 def scan_keys(role: str) -> dict[str, str]:
@@ -56,6 +57,17 @@ class PairDataset(Dataset):
         moving, fixed = self.scans[first], self.atlas or self.scans[second]
         names = {"image": "pair", "label": "labels", "mask": "masks"}
         return {names[key]: torch.cat([moving[key], fixed[key]]) for key in moving}
+
+
+def is_symmetric(scans: Any) -> bool:
+    """Whether cached scans look alike when left and right are swapped, as whole brains do and one hippocampus does not.
+
+    Only then is a mirrored pair worth a training step.
+    """
+    images = torch.stack([scans[index]["image"][0] for index in range(min(len(scans), _SCANS_FOR_SYMMETRY))])
+    some, others = images[: (len(images) + 1) // 2].mean(0), images[len(images) // 2 :].mean(0)
+    _, plain, mirrored = torch.stack([some, others, others.flip(0)]).flatten(1).corrcoef()[0]
+    return bool(mirrored > 0.8 * plain)
 
 
 def cohort_pairs(cohort: ScanCohort, split: str | None = None) -> list[Case]:

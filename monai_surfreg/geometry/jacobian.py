@@ -131,12 +131,16 @@ def inverted_volume(field: Tensor) -> Tensor:
     return volume / (2 * math.factorial(dims))
 
 
-def remove_folds(field: Tensor, margin: float = 0.05, most_rounds: int = 50) -> Tensor:
-    """Smooth a field around the voxels whose determinant is below ``margin``, until none is. The rest is kept."""
+def remove_folds(field: Tensor, margin: float = 0.03, most_rounds: int = 80) -> Tensor:
+    """Smooth a field around the voxels whose determinant is below ``margin``, until none is. The rest is kept.
+
+    It starts gently, since a field folds just where it follows a boundary closely, and widens for stubborn folds.
+    """
     for done in range(most_rounds):
         squeezed = jacobian_determinant(field) < margin
         if not squeezed.any():
             break
-        share = (gaussian_smooth(squeezed.to(field.dtype), 1.0 + done / 10) * 30).clamp_(max=1)
-        field = torch.lerp(field, gaussian_smooth(field, 0.8 + done / 10), share)
+        widening = (done / 25) ** 2
+        share = gaussian_smooth(squeezed.to(field.dtype), 1.0 + widening).mul_(5 + 50 * widening).clamp_(max=1)
+        field = torch.lerp(field, gaussian_smooth(field, 0.6 + widening), share)
     return field

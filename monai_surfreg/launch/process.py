@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import platform
 import signal
 import sys
@@ -25,6 +26,7 @@ def tune_process() -> None:
 
     By default glibc maps and unmaps every large tensor, and a CPU training step loses much of its time to page faults.
     """
+    gc.freeze()  # the collector would walk all that MONAI imports, for a second at exit alone
     torch.backends.cudnn.benchmark = True
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt

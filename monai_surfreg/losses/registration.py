@@ -22,7 +22,7 @@ class RegistrationLoss(nn.Module):
     Args:
         similarity: a name in ``SIMILARITIES``, or such a loss with other settings.
         smoothness: weight of :class:`GradientLoss`.
-        folding: weight of :class:`FoldingLoss`.
+        folding: weight of :class:`FoldingLoss`. It grows with ``label_weight``, since labels reward folds.
         label_weight: weight of :class:`WarpedDiceLoss`.
         scales: the similarity is averaged over this many resolutions, each half the last, which widens its reach.
     """
@@ -51,7 +51,7 @@ class RegistrationLoss(nn.Module):
         """
         loss = self._dissimilarity(field, pair, masks) + self.smoothness * self.gradient_loss(field)
         if self.folding:
-            loss = loss + self.folding * self.folding_loss(field)
+            loss = loss + self.folding * (1 + 2 * self.label_weight) * self.folding_loss(field)
         if self.label_weight:
             if labels is None:
                 raise ValueError("label_weight is not zero, but no labels were given")

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from monai_surfreg.geometry import gaussian_smooth, integrate_velocity
 from monai_surfreg.geometry.precision import at_least_float32
-from monai_surfreg.networks.cemsa import NORM_EPS
+from monai_surfreg.networks.cemsa import NORM_EPS, image_to_tokens, tokens_to_image
 
 
 def conv3(spatial_dims: int, in_channels: int, out_channels: int, stride: int = 1, bias: bool = True) -> nn.Module:
@@ -49,6 +49,24 @@ class ChannelsLastInstanceNorm(nn.Module):
         if len(image) > 1:
             return torch.cat([self.forward(item) for item in image.split(1)])
         return F.batch_norm(channels_last(image), None, None, training=True, eps=NORM_EPS)
+
+
+class Doubling(nn.Module):
+    """A transposed convolution with kernel and stride 2, as one matrix product: its backward pass is then faster."""
+
+    def __init__(self, spatial_dims: int, in_channels: int, out_channels: int, bias: bool = False) -> None:
+        super().__init__()
+        layer = Conv[Conv.CONVTRANS, spatial_dims](in_channels, out_channels, 2, 2, bias=bias)
+        self.weight, self.bias = layer.weight, layer.bias
+
+    def forward(self, image: Tensor) -> Tensor:
+        """``(B, in_channels, *spatial)`` to ``(B, out_channels, *2 spatial)``."""
+        dims, children = image.ndim - 2, self.weight[0, 0].numel()
+        bias = None if self.bias is None else self.bias.repeat(children)
+        tokens = F.linear(image_to_tokens(image), image_to_tokens(self.weight).flatten(1).T, bias)
+        order = [axis + offset for axis in range(1, dims + 1) for offset in (0, dims)]
+        tokens = tokens.unflatten(-1, (*[2] * dims, -1)).permute(0, *order, -1)
+        return tokens_to_image(tokens.reshape(image.shape[0], *(2 * size for size in image.shape[2:]), -1))
 
 
 class FieldOutput(nn.Module):

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from monai.networks.layers import Conv
 from torch import Tensor, nn
 
-from monai_surfreg.geometry import compose_fields, resize_field, warp_image
+from monai_surfreg.geometry import compose_fields, gaussian_smooth, resize_field, warp_image
 from monai_surfreg.geometry.jacobian import central_differences
+from monai_surfreg.geometry.precision import at_least_float32
 from monai_surfreg.networks.cemsa import CEMSABlock, image_to_tokens, tokens_to_image
 from monai_surfreg.networks.described import DescribedNetwork
 from monai_surfreg.networks.layers import (
     ChannelsLastInstanceNorm,
+    Doubling,
     FieldOutput,
     channels_last,
     check_pair,
@@ -24,6 +27,7 @@ from monai_surfreg.networks.layers import (
 )
 
 _HEAD_WIDTH = 16
+_DETAIL_SMOOTHING = 0.5
 
 
 class _Attention(nn.Sequential):
@@ -48,7 +52,7 @@ class _Update(nn.Module):
         super().__init__()
         self.compare = conv3(spatial_dims, 2 * width, width)
         self.from_forces = nn.Linear(spatial_dims * width, width, bias=False) if forces else None
-        self.from_above = Conv[Conv.CONVTRANS, spatial_dims](above, width, 2, 2, bias=False) if above else None
+        self.from_above = Doubling(spatial_dims, above, width) if above else None
         self.body = nn.Sequential(
             nn.LeakyReLU(0.1),
             conv3(spatial_dims, width, width),
@@ -73,7 +77,8 @@ class _Update(nn.Module):
 class PyramidSymTrans(DescribedNetwork):
     """One encoder for both images, and a decoder that warps the moving features and adds to the field at each level.
 
-    Nothing is computed at full resolution. Images may have any size.
+    Each level's features also draw on those of the coarser one. The only work at full resolution is a last, small
+    correction of each voxel. Images may have any size.
 
     Args:
         spatial_dims: 2 or 3.
@@ -93,7 +98,7 @@ class PyramidSymTrans(DescribedNetwork):
         depths: Sequence[int] = (0, 1, 1),
         reductions: Sequence[int] = (12, 6, 2),
         diffeomorphic: bool = False,
-        field_smoothing: float = 1.0,
+        field_smoothing: float = 0.8,
         field_gain: float = 1.0,
         forces: bool = True,
     ) -> None:
@@ -110,6 +115,8 @@ class PyramidSymTrans(DescribedNetwork):
             layers = halve, ChannelsLastInstanceNorm(), nn.LeakyReLU(0.1), conv3(spatial_dims, width, width)
             self.encoders.append(nn.Sequential(*layers, _Attention(spatial_dims, width, depth, reduction)))
             self.updates.append(_Update(spatial_dims, width, above, depth, reduction, forces))
+        self.context = nn.ModuleList(Doubling(spatial_dims, above, width) for width, above in pairwise(widths))
+        self.detail = zeroed(Doubling(spatial_dims, widths[0], spatial_dims))
 
     def forward(self, pair: Tensor) -> Tensor:
         """Moving and fixed images ``(B, 2, *spatial)`` to a displacement field ``(B, spatial_dims, *spatial)``."""
@@ -118,16 +125,18 @@ class PyramidSymTrans(DescribedNetwork):
         features, levels = padded.flatten(0, 1)[:, None], []
         for encoder in self.encoders:
             features = encoder(channels_last(features))
-            levels.append(features.unflatten(0, (-1, 2)).unbind(1))
+            levels.append(features)
+        for level in reversed(range(len(self.context))):
+            levels[level] = levels[level] + self.context[level](levels[level + 1])
         field, hidden = None, None
-        for level, (moving, fixed) in reversed(list(enumerate(levels))):
+        for level, features in reversed(list(enumerate(levels))):
+            moving, fixed = features.unflatten(0, (-1, 2)).unbind(1)
             if field is not None:
                 field = resize_field(field, fixed.shape[2:])
                 moving = channels_last(warp_image(moving, field).to(fixed.dtype))
             step, hidden = self.updates[level](moving, fixed, hidden)
-            step = self.output(
-                step / 4**level
-            )  # wide, coarse levels would otherwise swing the field by many voxels a step
+            step = self.output(step / 4**level)  # wide, coarse levels would otherwise swing the field by many voxels
             field = step if field is None else compose_fields(field, step)
         assert field is not None
-        return crop_like(resize_field(field, padded.shape[2:]), pair)
+        detail = gaussian_smooth(at_least_float32(self.detail(hidden).contiguous()), _DETAIL_SMOOTHING)
+        return crop_like(resize_field(field, padded.shape[2:]) + detail, pair)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import torch
-from monai.networks.layers import Conv
 from torch import Tensor, nn
 
 from monai_surfreg.networks.cemsa import NORM_EPS, CEMSABlock, image_to_tokens, tokens_to_image
 from monai_surfreg.networks.described import DescribedNetwork
 from monai_surfreg.networks.layers import (
     ChannelsLastInstanceNorm,
+    Doubling,
     FieldOutput,
     channels_last,
     check_pair,
@@ -100,7 +100,6 @@ class SymTrans(DescribedNetwork):
             )
         self.spatial_dims = dims = spatial_dims
         full, half = conv_widths
-        transposed = Conv[Conv.CONVTRANS, dims]
 
         def conv_level(in_channels: int, width: int, stride: int, bias: bool) -> nn.Module:
             first, second = conv3(dims, in_channels, width, stride, bias), conv3(dims, width, width, 1, bias)
@@ -118,9 +117,9 @@ class SymTrans(DescribedNetwork):
             self.expansions.append(PatchExpansion(dims, widths[level + 1], width))
             self.fusions.append(conv3(dims, 2 * width, width))
             self.decoders.append(TransformerLevel(dims, width, width, 1, depth, num_heads[level], reductions[level]))
-        self.upsample_half = transposed(widths[0], half, 2, 2)
+        self.upsample_half = Doubling(dims, widths[0], half, bias=True)
         self.decode_half = conv_level(2 * half, half, 1, bias=True)
-        self.upsample_full = transposed(half, full, 2, 2)
+        self.upsample_full = Doubling(dims, half, full, bias=True)
         self.decode_full = conv3(dims, 2 * full, full)
         self.head = nn.Sequential(conv3(dims, full, full), nn.ReLU(inplace=True), zeroed(conv3(dims, full, dims)))
         self.output = FieldOutput(diffeomorphic, field_smoothing, field_gain)

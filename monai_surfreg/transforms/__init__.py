@@ -8,7 +8,7 @@ from monai_surfreg.transforms.displacement import (
     SaveDisplacementd,
 )
 from monai_surfreg.transforms.jacobian import CountFolds, CountFoldsd, JacobianDeterminant, JacobianDeterminantd
-from monai_surfreg.transforms.pair_augmentation import RandFlipShiftd
+from monai_surfreg.transforms.pair_augmentation import RandPerturbPaird
 from monai_surfreg.transforms.pairs import LoadPaird, SaveRegistrationd, ScoreRegistrationd
 from monai_surfreg.transforms.patches import (
     ExtractIcospherePatches,
@@ -50,7 +50,7 @@ __all__ = [
     "MergeIcospherePatchesd",
     "MirrorHemisphere",
     "MirrorHemisphered",
-    "RandFlipShiftd",
+    "RandPerturbPaird",
     "RandRotateSphere",
     "RandRotateSphered",
     "RandWarpSphere",
