@@ -5,7 +5,7 @@ RUN := $(BIN)/python -m monai.bundle run
 # TORCH=torch==2.13.0 pins a release.
 TORCH ?= torch
 
-.PHONY: install demo demo-sit test lint
+.PHONY: install demo demo-sit test test-slow lint
 
 install: $(VENV)/installed
 
@@ -29,6 +29,9 @@ demo-sit: install
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(if $(REAL_DATA),--real-data=$(REAL_DATA))
+
+test-slow: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow --numprocesses auto --maxprocesses 4 --dist load
 
 lint: install
 	$(BIN)/ruff check .

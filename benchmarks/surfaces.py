@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from monai.transforms import Compose
 
-from benchmarks.timing import median_seconds
+from benchmarks.timing import measure
 from monai_surfreg.data import write_surface
 from monai_surfreg.geometry.icosphere import icosphere
 from monai_surfreg.transforms import ExtractIcospherePatches, LoadSurface, ResampleSphere
@@ -38,6 +38,6 @@ def resampling(_device):
                 "BARYCENTRIC",
                 f"{scratch}/out.shape.gii",
             ]
-            ours = median_seconds(lambda: pipeline(maps))  # noqa: B023
-            peer = median_seconds(lambda: subprocess.run(command, check=True, capture_output=True), 3)  # noqa: B023
+            ours = measure(lambda: pipeline(maps))
+            peer = measure(lambda: subprocess.run(command, check=True, capture_output=True))._replace(peak_bytes=None)
             yield f"File to patches, 4 maps of {count:,} vertices", ours, "wb_command", peer

@@ -1,33 +1,90 @@
-"""How every benchmark is timed."""
+"""How every benchmark is measured."""
 
 import itertools
+import os
 import statistics
+import subprocess
+import sys
+import tempfile
+import threading
 import time
+from pathlib import Path
+from typing import NamedTuple
 
+import psutil
 import torch
 from ignite.engine import Events
 
+ROOT = Path(__file__).parents[1]
+
+
+class Cost(NamedTuple):
+    """Wall-clock time, and peak memory: of a whole command, or what a call adds. On CUDA, a call's is the GPU's."""
+
+    seconds: float
+    peak_bytes: float
+
 
 def now():
-    if torch.cuda.is_available():
+    if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return time.perf_counter()
 
 
-def median_seconds(work, repeats=5, warmups=1):
-    for _ in range(warmups):
-        work()
+def _first_call(work):
+    process, finished = psutil.Process(), threading.Event()
+    sizes = [process.memory_info().rss]
+
+    def watch():
+        while not finished.wait(0.001):
+            sizes.append(process.memory_info().rss)
+
+    if torch.cuda.is_initialized():
+        torch.cuda.reset_peak_memory_stats()
+    held = torch.cuda.memory_allocated()
+    threading.Thread(target=watch, daemon=True).start()
+    started = now()
+    work()
+    seconds = now() - started
+    finished.set()
+    return Cost(seconds, torch.cuda.max_memory_allocated() - held or max(sizes) - sizes[0])
+
+
+def measure(work):
+    """The median time of about a second of calls, and at least three, after a first one that gives the memory."""
+    first = _first_call(work)
+    if first.seconds > 15:
+        return first
     marks = [now()]
-    for _ in range(repeats):
+    while len(marks) < 4 or marks[-1] - marks[0] < 1:
         work()
         marks.append(now())
-    return statistics.median(later - earlier for earlier, later in itertools.pairwise(marks))
+    return first._replace(seconds=statistics.median(later - earlier for earlier, later in itertools.pairwise(marks)))
+
+
+def run_config(config, *options, overlay=None):
+    """The cost of a real command line with a scratch output folder, and what it printed."""
+    with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w+") as log:
+        Path(scratch, "overlay.json").write_text(overlay or "{}")
+        files = [str(ROOT / "bundles" / config), f"{scratch}/overlay.json"]
+        command = [sys.executable, "-m", "monai.bundle", "run", "--config_file", str(files), *map(str, options)]
+        started = time.perf_counter()
+        process = subprocess.Popen([*command, "--output_dir", f"{scratch}/run"], cwd=ROOT, stdout=log, stderr=log)
+        peak = 0  # ru_maxrss would start from the size of this process
+        while not (ended := os.waitpid(process.pid, os.WNOHANG))[0]:
+            peak = max(peak, psutil.Process(process.pid).memory_info().rss)
+            time.sleep(0.02)
+        seconds = time.perf_counter() - started
+        log.seek(0)
+        if ended[1]:
+            raise RuntimeError(log.read())
+        return Cost(seconds, peak), log.read()
 
 
 class IterationTimer:
     """A handler that times whole iterations of a bundle's trainer, loading included, and then stops it."""
 
-    def __init__(self, repeats, warmups=3):
+    def __init__(self, repeats, warmups=4):
         self.count, self.warmups, self.marks = repeats + warmups, warmups, []
 
     def attach(self, engine):
@@ -38,5 +95,12 @@ class IterationTimer:
         self.marks.append(now())
         if len(self.marks) == self.count:
             steps = itertools.pairwise(self.marks[self.warmups - 1 :])
-            print(f"\nseconds {statistics.median(later - earlier for earlier, later in steps)}")
+            print(f"\nseconds {statistics.median(later - earlier for earlier, later in steps)} ")
             raise SystemExit(0)
+
+
+def bundle_iteration(bundle, *options, repeats=9):
+    """An iteration of the real command line, by default on the bundle's demo cohort."""
+    timer = f'{{"+train::handlers": [{{"_target_": "benchmarks.timing.IterationTimer", "repeats": {repeats}}}]}}'
+    cost, log = run_config(f"{bundle}/train.json", "--max_minutes", 600, *options, overlay=timer)
+    return cost._replace(seconds=float(log.split("\nseconds ")[-1].split()[0]))

@@ -7,7 +7,8 @@ from monai_surfreg.inferers.refine import Refinement
 from monai_surfreg.inferers.registration import RegistrationInferer, load_registration_model
 from monai_surfreg.inferers.saved_transform import SavedTransformInferer, files_to_move
 from monai_surfreg.inferers.surface_model import build_sit, fit_surface_preprocessing
-from monai_surfreg.inferers.working_space import ToWorkingSpaced, WorkingSpace, fit_working_space
+from monai_surfreg.inferers.working_space import ToWorkingSpaced, WorkingSpace
+from monai_surfreg.inferers.working_space_fitting import fit_working_space
 
 __all__ = [
     "AutocastInferer",

@@ -129,7 +129,7 @@ def _spacing(moving: Scan, fixed: Scan, side: int) -> float:
     return max(max(smaller, larger / 2) / (2 * side if fixed.grid.is_flat else side), fixed.grid.spacing.min())
 
 
-def check_alignment(moving: Scan, fixed: Scan, affine: np.ndarray) -> None:
+def _check_alignment(moving: Scan, fixed: Scan, affine: np.ndarray) -> None:
     """Refuse a map under which one scan says next to nothing about the other, or that distorts absurdly."""
     level = _Level(moving, fixed, _spacing(moving, fixed, _LEVELS[1][0]), JointHistogramLoss(bins=8))
     information = -float(level.loss(level.to_voxels(affine[None])))
@@ -142,7 +142,7 @@ def check_alignment(moving: Scan, fixed: Scan, affine: np.ndarray) -> None:
 
 
 def align_affine(moving: Scan, fixed: Scan, similarity: str | ImageLoss = "lncc") -> np.ndarray:
-    """The 4x4 map from fixed to moving millimetres under which the scans match best."""
+    """The 4x4 map from fixed to moving millimetres under which the scans match best. Unrelated scans are refused."""
     levels = [_Level(moving, fixed, _spacing(moving, fixed, side), similarity_loss(similarity)) for side, *_ in _LEVELS]
     extent = np.ptp(fixed.box.corners @ fixed.box.upright_axes, axis=0)
     # One thin slab can tilt out of another until only a strip is compared, so a search in its plane competes.
@@ -154,6 +154,7 @@ def align_affine(moving: Scan, fixed: Scan, similarity: str | ImageLoss = "lncc"
             for level, (_, count, steps, rate) in zip(levels, _LEVELS, strict=True):
                 affines = level.optimise(level.best(affines, count), steps, rate, normal)
         found.append(affines[0])
-    if is_slab and levels[-1].overlap(found[0]) < _LEAST_OVERLAP * levels[-1].overlap(found[1]):
-        return found[1]
-    return levels[-1].best(np.stack(found), 1)[0]
+    tilts_away = is_slab and levels[-1].overlap(found[0]) < _LEAST_OVERLAP * levels[-1].overlap(found[1])
+    affine = found[1] if tilts_away else levels[-1].best(np.stack(found), 1)[0]
+    _check_alignment(moving, fixed, affine)
+    return affine

@@ -22,7 +22,7 @@ from monai_surfreg.errors import InputError
 from monai_surfreg.geometry.grids import Grid, squeeze_flat
 from monai_surfreg.geometry.jacobian import remove_folds
 from monai_surfreg.geometry.mapping import WorldMapping, centring_affine, lift_field
-from monai_surfreg.inferers.affine import align_affine, check_alignment
+from monai_surfreg.inferers.affine import align_affine
 from monai_surfreg.inferers.precision import AutocastInferer
 from monai_surfreg.inferers.refine import AFTER_NETWORK, Refinement
 from monai_surfreg.inferers.stages import parse_stages
@@ -101,25 +101,16 @@ class RegistrationInferer(Inferer):
     @torch.no_grad()
     def find_mapping(self, moving: Scan, fixed: Scan, network: nn.Module | None = None) -> WorldMapping:
         """The map from the fixed world to the moving one."""
-        aligning, space = "affine" in self.stages, self.space if "network" in self.stages else None
-        if aligning and (space is None or space.template is None):
-            affine = align_affine(moving, fixed, self.similarity)
-            check_alignment(moving, fixed, affine)
-        else:
-            affine = centring_affine(moving.grid, fixed.grid)
-        grid, field = fixed.grid, None
-        if space is not None:
-            # Each scan is placed as training placed it, if training did the same.
-            moving_grid, grid = (
-                space.aligned_to(scan) if aligning else space.centred_on(scan.grid) for scan in (moving, fixed)
-            )
-            if aligning and space.template is None:
-                moving_grid = grid.moved(affine)
-            affine = moving_grid.affine @ np.linalg.inv(grid.affine)
+        align = "affine" in self.stages
+        if self.space is not None and "network" in self.stages:
+            moving_grid, grid = self.space.place_pair(moving, fixed, align)
             pair = squeeze_flat(torch.cat([moving.on(moving_grid).image, fixed.on(grid).image], 1))
             field = self.forward(pair, network or self.network)  # type: ignore[arg-type]
-            field = lift_field(remove_folds(field) if space.unfold else field)
-        mapping = WorldMapping(affine, grid, field)
+            field = lift_field(remove_folds(field) if self.space.unfold else field)
+            mapping = WorldMapping(moving_grid.affine @ np.linalg.inv(grid.affine), grid, field)
+        else:
+            affine = align_affine(moving, fixed, self.similarity) if align else centring_affine(moving.grid, fixed.grid)
+            mapping = WorldMapping(affine, fixed.grid)
         return self.refinement(moving, fixed, mapping, self.similarity) if "refine" in self.stages else mapping
 
 

@@ -14,7 +14,8 @@ from monai_surfreg.data.manifests import Case, inspect_cases
 from monai_surfreg.data.phenotypes import Phenotypes, fit_phenotypes
 from monai_surfreg.data.surface_cohort import SurfaceCohort
 from monai_surfreg.errors import InputError, raise_problems
-from monai_surfreg.inferers.surface_space import SurfaceSpace, fit_surface_space
+from monai_surfreg.inferers.surface_space import SurfaceSpace
+from monai_surfreg.inferers.surface_space_fitting import fit_surface_space
 from monai_surfreg.networks import MaskedPatchPredictor, SiT
 from monai_surfreg.pretrained import load_pretrained, pretrained_model
 

@@ -17,7 +17,7 @@ from monai_surfreg.data.phenotypes import TASKS
 from monai_surfreg.devices import PRECISIONS, select_device
 from monai_surfreg.engines.optimizers import OPTIMIZERS
 from monai_surfreg.inferers.stages import parse_stages
-from monai_surfreg.inferers.surface_space import NORMALIZATIONS
+from monai_surfreg.inferers.surface_space_fitting import NORMALIZATIONS
 from monai_surfreg.losses.similarity import SIMILARITIES
 from monai_surfreg.networks.architectures import REGISTRATION_ARCHITECTURES
 from monai_surfreg.networks.sit import HEADS_BY_SIZE
