@@ -64,7 +64,7 @@ def plot_surface_maps(
             figure=figure,
         )
         axes.set(**dict.fromkeys(("xlim", "ylim", "zlim"), (-reach, reach)))
-        axes.set_box_aspect((1, 1, 1), zoom=1.7)
+        axes.set_box_aspect((1, 1, 1), zoom=1.35 if surface is None else 1.7)
         axes.text2D(0.02, 0.02, _VIEWS[row] * (column == 0), transform=axes.transAxes)
         axes.set_title(names[column] * (row == 0), parse_math=False, y=0.98)
     figure.colorbar(

@@ -54,8 +54,10 @@ def test_two_ranks_train_as_one_with_twice_the_batch(config, demo_scans, demo_su
         }
         options["manifest"] = with_validation_rows(demo_scans, tmp_path / "rows.csv", 3)
     else:  # the second rank has nothing to validate
-        options |= {"network::depth": 1, "patch_level": 1, "epochs": 1, "budget::validations": 2}
-        options |= {"patch_dropout": 0} if config == "sit/train" else {}
+        options |= {"patch_level": 1, "epochs": 1, "budget::validations": 2}
+        options |= (
+            {"patch_dropout": 0, "network::depth": 1} if config == "sit/train" else {"network::encoder::depth": 1}
+        )
         options["manifest"] = with_validation_rows(demo_surfaces, tmp_path / "rows.csv", 1)
     two, log = run_two_ranks(config, tmp_path, batch_size=4, **options)
     one = run_bundle(config, output_dir=tmp_path / "one", batch_size=8, device="cpu", **options)
