@@ -6,10 +6,11 @@ import argparse
 import json
 import sys
 
+from monai_surfreg.bundles import BUNDLES, bundle_path
 from monai_surfreg.errors import InputError
 from monai_surfreg.launch.options import describe_options
 from monai_surfreg.launch.process import report_error
-from monai_surfreg.packing import BUNDLES, bundle_path, pack_model
+from monai_surfreg.packing import pack_model
 
 
 def list_options(bundle: str, config: str | None = None) -> str:

@@ -27,6 +27,13 @@ def find_input_error(error: BaseException | None) -> InputError | OSError | None
     return error
 
 
+def blame_input(error: Exception) -> InputError:
+    """The user's mistake behind ``error``. Any other cause, a bug or a full disk, is raised."""
+    if not isinstance(cause := find_input_error(error), InputError):
+        raise error
+    return cause
+
+
 @contextmanager
 def reading(path: str | Path, kind: str) -> Iterator[None]:
     """Blame ``path`` for whatever a third-party parser raises: each has its own exceptions for a broken file."""

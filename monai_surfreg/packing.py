@@ -1,11 +1,10 @@
-"""Finding the bundles that ship with the package, and packing a trained model as one in the model zoo's layout."""
+"""Packing a trained model as a bundle in the model zoo's layout."""
 
 from __future__ import annotations
 
 import json
 import shutil
 import tempfile
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +13,12 @@ import numpy as np
 import torch
 
 from monai_surfreg import __version__
+from monai_surfreg.bundles import bundle_path
 from monai_surfreg.checkpoint import TrainedModel, load_model
 from monai_surfreg.data.phenotypes import Phenotypes
 from monai_surfreg.errors import InputError
-from monai_surfreg.networks import MaskedPatchPredictor, SiT
-
-BUNDLES = ("symtrans", "sit")
+from monai_surfreg.networks import SiT
+from monai_surfreg.pretrained import refuse_if_only_pretrained
 
 _README = """# {name}
 
@@ -34,13 +33,6 @@ input, which `inference.json` prepares from raw files. This is research software
 """
 
 
-def bundle_path(name: str) -> Path:
-    """The folder with the configs of ``"symtrans"`` or ``"sit"``."""
-    if name not in BUNDLES:
-        raise InputError(f"the bundles are {' and '.join(BUNDLES)}, not {name}")
-    return Path(str(files("monai_surfreg.bundles") / name))
-
-
 def pack_model(checkpoint: str | Path, folder: str | Path, diffeomorphic: bool = False) -> Path:
     """Write a new ``folder`` with ``configs/``, ``models/model.pt`` and ``docs/``, whose configs use that model.
 
@@ -48,8 +40,7 @@ def pack_model(checkpoint: str | Path, folder: str | Path, diffeomorphic: bool =
         diffeomorphic: as for ``load_model``.
     """
     model, folder = load_model(checkpoint, diffeomorphic), Path(folder)
-    if isinstance(model.network, MaskedPatchPredictor):
-        raise InputError(f"{checkpoint} is only pretrained; give it to train.json as --pretrained first")
+    refuse_if_only_pretrained(model, checkpoint)
     if not model.preprocessing:
         raise InputError(f"{checkpoint} records no preprocessing; pack a model that train.json wrote")
     if folder.exists():

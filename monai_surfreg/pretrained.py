@@ -31,6 +31,12 @@ def pretrained_model(source: str | Path | None) -> TrainedModel | None:
     return model
 
 
+def refuse_if_only_pretrained(model: TrainedModel, path: str | Path) -> None:
+    """A model from ``pretrain.json`` predicts nothing yet."""
+    if isinstance(model.network, MaskedPatchPredictor):
+        raise InputError(f"{path} is only pretrained; give it to train.json as --pretrained first")
+
+
 def _read_weights(source: str | Path, size: str) -> dict[str, Tensor]:
     if (model := pretrained_model(source)) is not None:
         encoder = model.network.encoder if isinstance(model.network, MaskedPatchPredictor) else model.network

@@ -18,7 +18,7 @@ Volume = str | Path | MetaTensor
 
 @dataclass(frozen=True)
 class Registration:
-    """The result of :func:`register`, as channel-first ``MetaTensor``s.
+    """The result of :func:`register`, as channel-first ``MetaTensor``s on the CPU.
 
     Attributes:
         warped: the moving scan on the fixed grid, in its own units.
@@ -63,4 +63,6 @@ def register(
     pair = inferer(LoadPaird()({"moving": moving, "fixed": fixed, **labels, **masks}))
     if output_dir is not None:
         SaveRegistrationd(output_dir)(pair)
-    return Registration(pair["warped"], pair["warp"], pair["inverse_warp"], pair.get("warped_label"), score_pair(pair))
+    warped, warp, inverse_warp = (pair[key].cpu() for key in ("warped", "warp", "inverse_warp"))
+    label = pair["warped_label"].cpu() if "warped_label" in pair else None
+    return Registration(warped, warp, inverse_warp, label, score_pair(pair))

@@ -11,9 +11,21 @@ import psutil
 import torch
 
 
-def free_memory() -> float:
-    """This process's share, in bytes, of what the machine has free."""
-    return psutil.virtual_memory().available / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+def free_memory(device: torch.device | None = None) -> float:
+    """This process's share, in bytes, of what the machine has free; or what a GPU has, if that is less."""
+    share = psutil.virtual_memory().available / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return min(share, torch.cuda.mem_get_info(device)[0]) if device is not None and device.type == "cuda" else share
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Give this thread's tensor operations so many cores."""
+    earlier = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(earlier)
 
 
 @contextmanager
@@ -26,8 +38,8 @@ def worker_pool(most_workers: int) -> Iterator[ThreadPoolExecutor]:
     threads = torch.get_num_threads()
     workers = max(min(most_workers, threads), 1)
     pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads // workers,))
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)
+    with torch_threads(threads):  # the workers' setting would otherwise pass to later threads
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)

@@ -1,10 +1,11 @@
-"""The CUDA path. Without a GPU it runs on the meta device, where reading a value or mixing devices raises."""
+"""The CUDA path. Without a GPU it runs on the meta device, where reading a value raises."""
 
 from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from monai_surfreg import register
 from monai_surfreg.data import training_loader
@@ -20,9 +21,11 @@ from tests.helpers import SMALL_SYMTRANS, read_rows, run_bundle
 DEVICES = ["meta", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
-class RefuseBlockingCopies(TorchDispatchMode):
+class StrictDevices(TorchDispatchMode):
     def __torch_dispatch__(self, operation, types, arguments=(), options=None):
         result = operation(*arguments, **(options := options or {}))
+        tensors = [value for value in tree_leaves(arguments) if isinstance(value, torch.Tensor) and value.ndim]
+        assert len({tensor.device for tensor in tensors}) <= 1, f"{operation} mixes devices"
         if operation is torch.ops.aten._to_copy.default and result.device != arguments[0].device:
             assert options.get("non_blocking"), "a copy between devices waits for the GPU"
         return result
@@ -31,7 +34,7 @@ class RefuseBlockingCopies(TorchDispatchMode):
 def assert_never_waits(step, device):
     step()  # fills the caches of tables
     if device == "meta":
-        with RefuseBlockingCopies():
+        with StrictDevices():
             return step()
     torch.cuda.set_sync_debug_mode("error")
     try:

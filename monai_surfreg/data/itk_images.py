@@ -25,7 +25,7 @@ def read_with_itk(path: Path, check_shape: Callable[[Sequence[int]], None]) -> t
     shape = [header.GetDimensions(axis) for axis in range(header.GetNumberOfDimensions())]
     check_shape(shape + [count for count in (len(names), header.GetNumberOfComponents()) if count > 1])
     if len(names) == 1:
-        return _values_and_affine(itk.imread(names[0]))
+        return _values_and_affine(itk.imread(names[0], itk.D, fallback_only=True))
     if header.GetNumberOfComponents() > 1 or shape[2] > 1:
         raise InputError(f"{path} is a time series or a colour image; extract one volume from it")
     return _read_slices(path, names)

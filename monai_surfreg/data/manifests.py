@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from monai_surfreg.data.tables import Table
 from monai_surfreg.distributed import on_first_rank
-from monai_surfreg.errors import InputError, find_input_error, raise_problems
+from monai_surfreg.errors import InputError, blame_input, raise_problems
 from monai_surfreg.workers import worker_pool
 
 logger = logging.getLogger(__name__)
@@ -127,8 +127,7 @@ def inspect_cases(
         try:
             return inspect(case)
         except Exception as error:
-            if not isinstance(cause := find_input_error(error), InputError):
-                raise
+            cause = blame_input(error)
             return InputError(f"{case['where']}: {cause}" if "where" in case else str(cause))
 
     with worker_pool(min(len(cases), 8)) as pool:

@@ -42,6 +42,8 @@ class ScanCohort:
         self.cases = _read_manifest(self.manifest) if self.manifest else _list_folder(Path(str(dataset_dir)))
         if atlas_label and not atlas:
             raise InputError("--atlas_label needs --atlas")
+        # Absolute, since ITK changes the working directory while it loads, and other threads read on meanwhile.
+        atlas, atlas_label = (path and str(Path(path).absolute()) for path in (atlas, atlas_label))
         self.atlas: Case | None = {"id": "atlas", "image": atlas, "label": atlas_label} if atlas else None
         if needs_labels and not (self.has_labels and any("label" in case for case in self.split("train"))):
             raise InputError("--label_weight needs label maps for the training scans, and --atlas_label with an atlas")

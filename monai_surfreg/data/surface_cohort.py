@@ -103,7 +103,14 @@ def _read_manifest(path: Path, sphere: str | None, task: str | None) -> list[Cas
             case[key] = {name: values[name].get(number) for name in names}
         for name in values:
             case.pop(name, None)
-    raise_problems(problems)
+    # Whether a target may be empty depends on the split that is used, so alone it stops nothing here.
+    empty = [
+        f"{case['where']}: {name} is empty"
+        for row, case in zip(table.rows.values(), cases, strict=True)
+        for name in targets
+        if name not in row and case["split"] != "test"
+    ]
+    raise_problems(problems and problems + empty)
     return cases
 
 

@@ -120,7 +120,7 @@ def read_labels(path: str | Path) -> MetaTensor:
 
 
 def write_nifti(path: str | Path, array: np.ndarray, affine: np.ndarray, intent: str = "none") -> None:
-    """Write ``.nii`` or ``.nii.gz`` with the same qform and sform, so that every reader sees one geometry."""
+    """Write ``.nii`` or ``.nii.gz`` with the same qform and sform, but for any shear, which a qform cannot hold."""
     if not str(path).endswith((".nii", ".nii.gz")):
         raise InputError(f"{path} must end in .nii or .nii.gz")
     image = nib.Nifti1Image(array, affine, dtype=array.dtype)
@@ -129,11 +129,10 @@ def write_nifti(path: str | Path, array: np.ndarray, affine: np.ndarray, intent:
     image.header.set_xyzt_units("mm")
     image.header.set_intent(intent)
     # zlib would take longer over a 1 mm field than the registration does.
-    with (
-        atomic_path(path) as partial,
-        igzip.open(partial, "wb", 1) if partial.suffix == ".gz" else partial.open("wb") as stream,
-    ):
-        image.to_stream(stream)
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        name = Path(path).name
+        with igzip.IGzipFile(name, "wb", 1, file) if name.endswith(".gz") else file as stream:
+            image.to_stream(stream)
 
 
 def to_file_order(values: Tensor) -> np.ndarray:

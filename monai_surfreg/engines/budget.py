@@ -36,6 +36,10 @@ class Budget:
             return math.ceil(length)
         return math.ceil(length * self.cases_per_epoch / (self.batch_size * rank_count()))
 
+    def restore(self, step: int, seconds: float, ranks: int) -> None:
+        """Go on where a run of so many processes stopped. As many epochs stay done, however many there are now."""
+        self.step, self.seconds = step if self.cases_per_epoch is None else step * ranks // rank_count(), seconds
+
     @property
     def progress(self) -> float:
         """The share of the budget that is spent, from 0 to 1."""

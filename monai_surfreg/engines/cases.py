@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +24,9 @@ from monai_surfreg.data.manifests import Case
 from monai_surfreg.data.tables import spreadsheet_text, write_table
 from monai_surfreg.devices import select_device
 from monai_surfreg.distributed import gather_from_ranks, on_first_rank, own_rank, own_share
-from monai_surfreg.errors import InputError, find_input_error, raise_problems
+from monai_surfreg.errors import blame_input, raise_problems
 from monai_surfreg.files import atomic_path
-from monai_surfreg.workers import free_memory, worker_pool
+from monai_surfreg.workers import free_memory, torch_threads, worker_pool
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ class CaseEvaluator(Evaluator):
         workers: int = 1,
         val_handlers: Sequence | None = None,
     ) -> None:
-        self.table = Path(output_dir, table)
+        self.table = Path(output_dir, table).absolute()  # ITK changes the working directory while it loads
         self.keys = [spreadsheet_text(case["id"]) for case in dataset.data]
         self.rows = on_first_rank(lambda: _good_rows(self.table)) if resume else {}
         left = [index for index, key in enumerate(self.keys) if key not in self.rows]
@@ -76,7 +76,8 @@ class CaseEvaluator(Evaluator):
         self.summarise, self.on_completed, self.workers = summarise, on_completed, min(workers, len(indices))
         self.network = None if network is None else network.to(self.state.device).eval()
         self._jobs: dict[int, Future[Case]] = {}
-        self._free_bytes, self._large_case_turn = free_memory(), threading.Lock()
+        self._free_bytes, self._threads = free_memory(self.state.device), torch.get_num_threads()
+        self._large_case_turn = threading.Lock()
         self._saved_at = time.monotonic()
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
@@ -84,9 +85,9 @@ class CaseEvaluator(Evaluator):
         try:
             if self.state.epoch_length:
                 self._run_own_cases(global_epoch)
-            self.rows = {key: row for rows in gather_from_ranks(self.rows) for key, row in rows.items()}
         finally:
             self._save_table()
+        self.rows = {key: row for rows in gather_from_ranks(self.rows) for key, row in rows.items()}
         on_first_rank(self._report)
 
     def _run_own_cases(self, global_epoch: int) -> None:
@@ -105,13 +106,13 @@ class CaseEvaluator(Evaluator):
         try:
             case: Any = self.dataset[index]
             peak = _PEAK_OVER_LOADED_BYTES * sum(value.nbytes for value in case.values() if isinstance(value, Tensor))
-            with self._large_case_turn if peak * self.workers > self._free_bytes else nullcontext():
+            with ExitStack() as stack:
+                if peak * self.workers > self._free_bytes:
+                    stack.enter_context(self._large_case_turn)
+                    stack.enter_context(torch_threads(self._threads))
                 return row | self.postprocessing(self.inferer(case, self.network))["row"]
         except Exception as error:
-            cause = find_input_error(error)
-            if not isinstance(cause, InputError):
-                raise
-            return row | {"error": str(cause)}
+            return row | {"error": str(blame_input(error))}
 
     def _iteration(self, engine: Engine, batchdata: Any) -> Case:
         row = self.rows[self.keys[batchdata]] = self._jobs.pop(batchdata).result()
@@ -121,27 +122,39 @@ class CaseEvaluator(Evaluator):
 
     def _save_table(self) -> None:
         self.rows = {key: self.rows[key] for key in (*self.keys, *self.rows) if key in self.rows}
-        if self.rows and not own_rank():
-            write_table(self.table, list(self.rows.values()))
+        if self.rows:  # the other processes keep theirs apart, in case the run stops before they are gathered
+            write_table(_part(self.table, own_rank()) if own_rank() else self.table, list(self.rows.values()))
         self._saved_at = time.monotonic()
 
     def _report(self) -> None:
+        self._save_table()
+        for part in _parts(self.table):
+            part.unlink()
         if self.on_completed is not None:
             self.on_completed(self.dataset.data)
-        good = [row for row in self.rows.values() if "error" not in row]
+        rows = [self.rows[key] for key in self.keys]
+        good = [row for row in rows if "error" not in row]
         if good:
             logger.info("Results for %d of %d cases: %s", len(good), len(self.dataset), self.table)
         if good and self.summarise is not None:
-            summary = self.summarise(good) | {"failed": len(self.rows) - len(good)}
+            summary = self.summarise(good) | {"failed": len(rows) - len(good)}
             with atomic_path(self.table.with_name("summary.json")) as partial:
                 partial.write_text(json.dumps(summary, indent=2) + "\n")
             logger.info(", ".join(f"{name} {value:.4g}" for name, value in summary.items() if isinstance(value, float)))
-        raise_problems([f"{row['id']}: {row['error']}" for row in self.rows.values() if "error" in row])
+        raise_problems([f"{row['id']}: {row['error']}" for row in rows if "error" in row])
+
+
+def _part(table: Path, rank: int | str) -> Path:
+    return table.with_name(f".rank-{rank}-{table.name}")
+
+
+def _parts(table: Path) -> list[Path]:
+    return sorted(table.parent.glob(_part(table, "*").name))
 
 
 def _good_rows(table: Path) -> dict[str, Case]:
-    if not table.exists():
-        return {}
-    with table.open(newline="", encoding="utf-8") as stream:
-        rows = [{name: cell for name, cell in row.items() if cell} for row in csv.DictReader(stream)]
+    rows = []
+    for path in filter(Path.exists, [table, *_parts(table)]):
+        with path.open(newline="", encoding="utf-8") as stream:
+            rows += [{name: cell for name, cell in row.items() if cell} for row in csv.DictReader(stream)]
     return {row["id"]: row for row in rows if "error" not in row}

@@ -43,6 +43,7 @@ class Band:
 
 def multiply_axes(values: Tensor, bands: Sequence[Band | None]) -> Tensor:
     """Multiply each spatial axis of ``(B, C, *spatial)`` values by its band; None leaves an axis alone."""
+    values = values if values.is_floating_point() else values.float()
     with without_autocast(values):
         if runs_eagerly_on_cpu(values) and all(bands) and values.shape[2:].numel() >= _LEAST_BLOCKED_VOXELS:
             return _BlockedProduct.apply(values, bands)
@@ -63,7 +64,7 @@ class _BlockedProduct(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, values: Tensor, bands: Sequence[Band]) -> Tensor:
-        ctx.bands = bands
+        ctx.bands, values = bands, values.as_subclass(Tensor)
         result = values.new_empty(*values.shape[:2], *(len(band.matrix) for band in bands))
         for image, target in zip(values.flatten(0, 1), result.flatten(0, 1), strict=True):
             for axis, band in reversed(list(enumerate(bands))):

@@ -47,7 +47,7 @@ def _cached_band(*description: Any) -> Band:
 
 
 def _band(build: Callable[..., np.ndarray], values: Tensor, *arguments: float) -> Band:
-    description = build, values.device, values.dtype, *arguments
+    description = build, values.device, values.dtype if values.is_floating_point() else torch.float32, *arguments
     return Band(_matrix(*description)) if is_captured() else _cached_band(*description)
 
 

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from monai_surfreg.geometry.barycentric import blend_corners, gather_vertices
+from monai_surfreg.geometry.capture import runs_eagerly_on_cpu
 from monai_surfreg.geometry.sphere import Sphere
 
 
@@ -52,7 +53,8 @@ def _cells(directions: Tensor, side: int) -> Tensor:
 
 def sample_sphere(values: Tensor, sphere: Sphere, directions: Tensor) -> Tensor:
     """``(B, C, V)`` values on a sphere, read in ``(B, 3, N)`` directions of any length: ``(B, C, N)``."""
-    if values.is_cpu and len(values) > 1 and directions.shape[-1] > 2**14:  # one map's intermediates fit a CPU's cache
+    # One map's intermediates fit a CPU's cache.
+    if runs_eagerly_on_cpu(values) and len(values) > 1 and directions.shape[-1] > 2**14:
         return torch.cat(
             [sample_sphere(one, sphere, at) for one, at in zip(values.split(1), directions.split(1), strict=True)]
         )

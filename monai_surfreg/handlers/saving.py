@@ -15,7 +15,7 @@ import torch
 from ignite.engine import Events
 
 from monai_surfreg.checkpoint import RUN_KEY, TrainedModel, read_state, state_to_model
-from monai_surfreg.distributed import gather_from_ranks, largest_of_ranks, own_rank
+from monai_surfreg.distributed import gather_from_ranks, largest_of_ranks, own_rank, rank_count
 from monai_surfreg.engines import BudgetTrainer, Validator
 from monai_surfreg.errors import InputError
 
@@ -60,7 +60,8 @@ class RunSaver:
             )
         self.model.network.load_state_dict(state)
         engine.optimizer.load_state_dict(run["optimizer"])
-        engine.budget.step, engine.budget.seconds, self.best_error = run["step"], run["seconds"], run["best_error"]
+        engine.budget.restore(run["step"], run["seconds"], run["ranks"])
+        self.best_error = run["best_error"]
         engine.state.history, engine.state.epoch = run["history"], len(run["history"])
         logger.info("Resuming at iteration %d.", engine.budget.step)
 
@@ -114,7 +115,12 @@ class RunSaver:
 
     def _save_last(self, engine: BudgetTrainer) -> None:
         self._check_weights()
-        progress = {"step": engine.budget.step, "seconds": engine.budget.seconds, "best_error": self.best_error}
+        progress = {
+            "step": engine.budget.step,
+            "seconds": engine.budget.seconds,
+            "ranks": rank_count(),
+            "best_error": self.best_error,
+        }
         self._save(
             self.last_path, progress | {"history": engine.state.history, "optimizer": engine.optimizer.state_dict()}
         )

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from monai.inferers import Inferer
 from torch import Tensor, nn
 
@@ -19,6 +21,7 @@ from monai_surfreg.data.scans import ROBUST_PERCENTILES, Scan
 from monai_surfreg.data.volumes import from_batch
 from monai_surfreg.devices import select_device
 from monai_surfreg.errors import InputError
+from monai_surfreg.geometry import compose_fields, warp_image
 from monai_surfreg.geometry.grids import Grid, squeeze_flat
 from monai_surfreg.geometry.jacobian import remove_folds
 from monai_surfreg.geometry.mapping import WorldMapping, centring_affine, lift_field
@@ -105,13 +108,24 @@ class RegistrationInferer(Inferer):
         if self.space is not None and "network" in self.stages:
             moving_grid, grid = self.space.place_pair(moving, fixed, align)
             pair = squeeze_flat(torch.cat([moving.on(moving_grid).image, fixed.on(grid).image], 1))
-            field = self.forward(pair, network or self.network)  # type: ignore[arg-type]
+            predict = partial(self.forward, network=network or self.network)  # type: ignore[arg-type]
+            field = _corrected(predict(pair), pair, predict) if self.space.second_pass else predict(pair)
             field = lift_field(remove_folds(field) if self.space.unfold else field)
             mapping = WorldMapping(moving_grid.affine @ np.linalg.inv(grid.affine), grid, field)
         else:
             affine = align_affine(moving, fixed, self.similarity) if align else centring_affine(moving.grid, fixed.grid)
             mapping = WorldMapping(affine, fixed.grid)
         return self.refinement(moving, fixed, mapping, self.similarity) if "refine" in self.stages else mapping
+
+
+def _corrected(field: Tensor, pair: Tensor, predict: Callable[[Tensor], Tensor]) -> Tensor:
+    """The field with half of what the network finds left after it.
+
+    The second look is shifted by a voxel, so that the errors of strided layers partly cancel.
+    """
+    dims = field.shape[1]
+    again = F.pad(torch.cat([warp_image(pair[:, :1], field), pair[:, 1:]], 1), (1, 0) * dims, mode="replicate")
+    return compose_fields(field, predict(again)[(..., *[slice(1, None)] * dims)] / 2)
 
 
 def _field_like(mapping: WorldMapping, grid: Grid, image: Tensor) -> Tensor:

@@ -9,15 +9,15 @@ from typing import Any
 from monai.transforms import Transform
 from torch import Tensor
 
-from monai_surfreg.checkpoint import TrainedModel, load_model
+from monai_surfreg.checkpoint import load_model
 from monai_surfreg.data.manifests import Case, inspect_cases
 from monai_surfreg.data.phenotypes import Phenotypes, fit_phenotypes
 from monai_surfreg.data.surface_cohort import SurfaceCohort
 from monai_surfreg.errors import InputError, raise_problems
 from monai_surfreg.inferers.surface_space import SurfaceSpace
 from monai_surfreg.inferers.surface_space_fitting import fit_surface_space
-from monai_surfreg.networks import MaskedPatchPredictor, SiT
-from monai_surfreg.pretrained import load_pretrained, pretrained_model
+from monai_surfreg.networks import SiT
+from monai_surfreg.pretrained import load_pretrained, pretrained_model, refuse_if_only_pretrained
 
 
 @dataclass(frozen=True)
@@ -107,9 +107,8 @@ def load_surface_model(checkpoint: str | None) -> tuple[SiT, SurfacePreprocessin
     """The trained SiT in that file, and its preprocessing."""
     if checkpoint is None:
         raise InputError("--checkpoint is missing; give the model.pt that training wrote")
-    model: TrainedModel = load_model(checkpoint)
-    if isinstance(model.network, MaskedPatchPredictor):
-        raise InputError(f"{checkpoint} is only pretrained; give it to train.json as --pretrained first")
+    model = load_model(checkpoint)
+    refuse_if_only_pretrained(model, checkpoint)
     if not isinstance(model.network, SiT):
         raise InputError(f"{checkpoint} is not a SiT; train one with the sit bundle")
     return model.network, SurfacePreprocessing.from_settings(model.preprocessing)

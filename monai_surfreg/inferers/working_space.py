@@ -29,6 +29,7 @@ class WorkingSpace:
         stages: the model's default stages.
         similarity: what the affine and refinement stages optimise.
         unfold: whether any folds in the network's field are smoothed away.
+        second_pass: whether the network looks again at its own result, and corrects it.
         template: a coarse mean of aligned training scans over the working grid, if training aligned them.
     """
 
@@ -38,6 +39,7 @@ class WorkingSpace:
     stages: Sequence[str] = ("network",)
     similarity: str = "lncc"
     unfold: bool = False
+    second_pass: bool = False
     template: Tensor | None = None
 
     @property

@@ -41,6 +41,7 @@ def fit_working_space(
     stages: str | Sequence[str] | None = None,
     similarity: str = "lncc",
     unfold: bool = True,
+    second_pass: bool = False,
 ) -> WorkingSpace:
     """Check every file that training will read, and choose what the user left open.
 
@@ -62,7 +63,7 @@ def fit_working_space(
     if 0 < len(flat) < len(cases):
         raise InputError(f"{flat[0]} is a single slice, but other scans are volumes; train on one kind")
     size, step = _choose_grid(surveys[: len(training)], spatial_size, spacing, "affine" in stages)
-    space = WorkingSpace(size, step, percentiles, stages, similarity, unfold)
+    space = WorkingSpace(size, step, percentiles, stages, similarity, unfold, second_pass)
     logger.info("Working grid: %s voxels of %s mm.", " x ".join(map(str, size)), " x ".join(f"{mm:.3g}" for mm in step))
     if "affine" not in stages:
         return space

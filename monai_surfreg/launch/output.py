@@ -81,11 +81,14 @@ def _check_same_settings(path: Path, settings: Mapping[str, Any]) -> None:
         raise InputError(
             f"{path.parent} holds a run of {earlier['config']}, not of {settings['config']}; choose a new --output_dir"
         )
+    # An option that the earlier release lacked is no change; an override that only one run has is.
+    names = [name for name in earlier | settings if (name in earlier and name in settings) or not name.isidentifier()]
+    values = {name: [run.get(name, "left out") for run in (settings, earlier)] for name in names}
     raise_problems(
         [
-            f"--{name} is {value}, but the run in {path.parent} had {earlier[name]}; resume with the same options"
-            for name, value in settings.items()
-            if name not in _FREE_TO_CHANGE and earlier.get(name, value) != value
+            f"--{name} is {now}, but the run in {path.parent} had {before}; resume with the same options"
+            for name, (now, before) in values.items()
+            if name not in _FREE_TO_CHANGE and now != before
         ]
     )
 

@@ -107,12 +107,11 @@ def _check_names(workflow: ConfigWorkflow, run_arguments: dict[str, Any]) -> Non
 def _parse_options(parser: ConfigParser) -> dict[str, Any]:
     options, problems = {}, []
     for name, value in parser.get().items():
-        if (
-            name not in OPTIONS or isinstance(value, dict) or str(value).startswith(("$", "@", "%"))
-        ):  # MONAI's own syntax
+        if name not in OPTIONS:
             continue
+        is_monai_syntax = isinstance(value, dict) or str(value).startswith(("$", "@", "%"))
         try:
-            options[name] = None if value is None else OPTIONS[name].parse(value)
+            options[name] = value if value is None or is_monai_syntax else OPTIONS[name].parse(value)
         except ValueError as error:
             problems.append(f"--{name} {value}: {error}")
     raise_problems(problems)
@@ -121,7 +120,7 @@ def _parse_options(parser: ConfigParser) -> dict[str, Any]:
 
 
 def _claim_output(parser: ConfigParser, name: str, options: dict[str, Any]) -> str:
-    folder, resume = parser.get_parsed_content("output_dir"), bool(options.get("resume"))
+    folder, resume = parser.get_parsed_content("output_dir"), bool(parser.get_parsed_content("resume", default=False))
     if folder is None:
         if resume:
             raise InputError("--resume needs the --output_dir of the run to go on with")
@@ -129,7 +128,7 @@ def _claim_output(parser: ConfigParser, name: str, options: dict[str, Any]) -> s
     absolute = {
         key: str(Path(value).resolve())
         for key, value in options.items()
-        if value and key in OPTIONS and OPTIONS[key].parse is path and Path(value).exists()
+        if isinstance(value, str) and key in OPTIONS and OPTIONS[key].parse is path and Path(value).exists()
     }
     claim_folder(Path(folder), {"config": name, **options, **absolute}, resume)
     return str(folder)

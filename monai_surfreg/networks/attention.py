@@ -5,6 +5,8 @@ from __future__ import annotations
 import torch.nn.functional as F
 from torch import Tensor
 
+from monai_surfreg.geometry.capture import runs_eagerly_on_cpu
+
 _MOST_PLAIN_KEYS = 512
 
 
@@ -15,7 +17,9 @@ def attention_matrix(queries: Tensor, keys: Tensor) -> Tensor:
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     """The attended values with the heads side by side: ``(B, queries, heads * width)``."""
-    if queries.is_cpu and keys.shape[2] <= _MOST_PLAIN_KEYS:  # there, plain products beat the fused kernel
+    if (
+        runs_eagerly_on_cpu(queries) and keys.shape[2] <= _MOST_PLAIN_KEYS
+    ):  # there, plain products beat the fused kernel
         attended = attention_matrix(queries, keys) @ values
     else:
         attended = F.scaled_dot_product_attention(queries, keys, values)

@@ -12,6 +12,10 @@ from monai.transforms import MapTransform, Randomizable
 from torch import Tensor
 
 from monai_surfreg.geometry.sampling import matrix_to_positions, sample_image
+from monai_surfreg.geometry.separable import resize_image
+
+_MOST_SHIFT, _DISTORTION, _BENDING, _LOG_GAMMA, _MOST_NOISE = 2.0, 0.07, 1.2, 0.25, 0.05
+_BEND_VOXELS = 12
 
 
 class RandPerturbPaird(Randomizable, MapTransform):
@@ -22,34 +26,27 @@ class RandPerturbPaird(Randomizable, MapTransform):
 
     Args:
         mirror: flip the first axis half of the time.
-        max_shift: in whole voxels, along each axis.
-        distortion: the spread of each entry of a linear map about the identity.
-        distortion_prob: how often that map is applied. Otherwise nothing is blurred.
-        contrast: the spread of the logarithm of a gamma correction.
+        strength: a factor on all else. At 1, shifts reach 2 voxels, entries of a linear map vary by 7%, a smooth field
+            by 1.2 voxels and gamma by 25%, and noise reaches a spread of 0.05.
     """
 
-    def __init__(
-        self,
-        keys: KeysCollection,
-        mirror: bool = True,
-        max_shift: int = 2,
-        distortion: float = 0.05,
-        distortion_prob: float = 0.7,
-        contrast: float = 0.2,
-    ) -> None:
+    def __init__(self, keys: KeysCollection, mirror: bool = True, strength: float = 1.0) -> None:
         super().__init__(keys, allow_missing_keys=True)
-        self.mirror, self.max_shift, self.contrast = mirror, max_shift, contrast
-        self.distortion, self.distortion_prob = distortion, distortion_prob
+        self.mirror, self.strength = mirror, strength
 
     def randomize(self, data: Any) -> None:
         """Draw a change for a batch like ``data``."""
-        dims, middle = data.ndim - 2, (np.array(data.shape[2:]) - 1) / 2
-        linear = np.eye(dims) + self.R.normal(0, self.distortion, (dims, dims)) * (self.R.rand() < self.distortion_prob)
+        shape = np.array(data.shape[2:])
+        dims, middle = len(shape), (shape - 1) / 2
+        linear = np.eye(dims) + self.strength * self.R.normal(0, _DISTORTION, (dims, dims))
         if self.mirror and self.R.rand() < 0.5:
             linear[0] *= -1
-        shift = middle - linear @ middle + self.R.randint(-self.max_shift, self.max_shift + 1, dims)
+        shift = middle - linear @ middle + self.strength * self.R.uniform(-_MOST_SHIFT, _MOST_SHIFT, dims)
         self._matrix = torch.tensor(np.column_stack([linear, shift])[None], dtype=torch.float32)
-        self._gamma = float(np.exp(self.R.normal(0, self.contrast)))
+        bends = self.R.normal(0, self.strength * _BENDING, (1, dims, *shape // _BEND_VOXELS + 2))
+        self._bends = torch.tensor(bends, dtype=torch.float32)
+        self._gamma = float(np.exp(self.R.normal(0, self.strength * _LOG_GAMMA)))
+        self._noise, self._seed = self.R.uniform(0, self.strength * _MOST_NOISE), int(self.R.randint(2**31))
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         """Move every key alike."""
@@ -57,11 +54,18 @@ class RandPerturbPaird(Randomizable, MapTransform):
         first = next(iter(present.values()))
         self.randomize(first)
         positions = matrix_to_positions(self._matrix.to(first.device, non_blocking=True), first.shape[2:])
+        positions += resize_image(self._bends.to(first.device, non_blocking=True), first.shape[2:])
         positions = positions.expand(len(first), *positions.shape[1:])
         changed = {
-            key: sample_image(values, positions).add_(1e-6).log_().mul_(self._gamma).exp_()
+            key: self._recolour(sample_image(values, positions))
             if values.is_floating_point()
             else sample_image(values, positions, "nearest")
             for key, values in present.items()
         }
         return {**data, **changed}
+
+    def _recolour(self, image: Tensor) -> Tensor:
+        generator = torch.Generator(image.device if image.is_cuda else "cpu").manual_seed(self._seed)
+        noise = torch.empty_like(image).normal_(0, self._noise, generator=generator)
+        image = image.clamp_(min=1e-6).log_().mul_(self._gamma).exp_().add_(noise)
+        return image.clamp_(0, 1)

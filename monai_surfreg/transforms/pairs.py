@@ -46,7 +46,7 @@ class SaveRegistrationd(Transform):
     """Writes a registered pair's images, fields and QC picture into ``<output_dir>/<id>/``."""
 
     def __init__(self, output_dir: str | Path) -> None:
-        self.output_dir = Path(output_dir)
+        self.output_dir = Path(output_dir).absolute()  # ITK changes the working directory while another pair loads it
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         """Save what ``RegistrationInferer`` gives."""

@@ -9,7 +9,7 @@ from scipy import ndimage
 from monai_surfreg.data import write_displacement
 from monai_surfreg.errors import InputError
 from monai_surfreg.geometry.icosphere import icosphere
-from tests.helpers import read_rows, run_bundle, save_mesh, save_nifti, smooth_field
+from tests.helpers import random_affine, read_rows, run_bundle, save_mesh, save_nifti, smooth_field
 
 LPS = np.array([-1, -1, 1])
 
@@ -102,3 +102,15 @@ def test_a_field_with_an_affine_file_acts_as_itk_composes_them(tmp_path, invert)
     out = apply(tmp_path, **files, invert_affine=invert, image=ramp, reference=ramp)
     np.testing.assert_allclose(read_points(out / "points/p.csv")[0], expected, atol=1e-3)
     assert nib.load(out / "image/ramp.nii.gz").dataobj[9, 11, 8] == pytest.approx(expected[1], abs=1e-3)
+
+
+def test_a_field_that_itk_wrote_is_applied_as_itk_applies_it(tmp_path):
+    moving = itk.imread(save_nifti(tmp_path / "moving.nii", torch.rand(14, 15, 16).numpy(), random_affine(1)))
+    field = itk.image_from_array(smooth_field((16, 15, 14), 3)[0].movedim(0, -1).contiguous().numpy(), is_vector=True)
+    field.CopyInformation(moving)
+    itk.imwrite(field, tmp_path / "1Warp.nii.gz")
+    expected = itk.warp_image_filter(moving, displacement_field=field, output_parameters_from_image=moving)
+    out = apply(tmp_path, warp=tmp_path / "1Warp.nii.gz", image=tmp_path / "moving.nii")
+    np.testing.assert_allclose(
+        nib.load(out / "image/moving.nii.gz").dataobj, itk.array_from_image(expected).T, atol=1e-3
+    )

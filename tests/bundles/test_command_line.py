@@ -71,6 +71,20 @@ def stop_after_writing(words, path, number):
     return process.returncode
 
 
+def test_relative_paths_hold_while_itk_loads_beside_other_pairs(demo_scans, tmp_path, monkeypatch):
+    scan, label = (nib.load(demo_scans / f"{kind}/demo00.nii.gz") for kind in ("images", "labels"))
+    for name, values in (("scan", scan.get_fdata()), ("label", label.get_fdata().astype("<i8"))):
+        header = f"NRRD0004\ntype: {'double' if name == 'scan' else 'int64'}\ndimension: 3\nsizes: 20 24 20\n"
+        header += "spacings: 8 8 8\nendian: little\nencoding: raw\n\n"
+        (tmp_path / f"{name}.nrrd").write_bytes(header.encode() + values.tobytes("F"))
+    plain = "".join(f"{n},{scan.get_filename()},{scan.get_filename()},\n" for n in range(6))
+    (tmp_path / "pairs.csv").write_text(f"id,moving,fixed,moving_label\nitk,scan.nrrd,scan.nrrd,label.nrrd\n{plain}")
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    result = run_command("symtrans/inference", "--pairs", "pairs.csv", "--stages", "affine", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert len(list(tmp_path.glob("runs/*/*/warp.nii.gz"))) == 7
+
+
 def test_a_stopped_inference_keeps_its_rows_and_resumes(demo_scans, tmp_path):
     options = ["--dataset_dir", demo_scans, "--split", "train", "--output_dir", tmp_path, "--resume", "true"]
     words = command("symtrans/inference", *options)

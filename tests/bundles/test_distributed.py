@@ -1,34 +1,39 @@
-"""Both bundles under ``torchrun``, with two gloo ranks on loopback."""
+"""Both bundles under ``torchrun``, with two gloo ranks on loopback, and cases side by side in one process."""
 
 import json
 import os
+import re
 import subprocess
 import sys
+import time
 
+import psutil
 import pytest
 import torch
+from monai.data import Dataset
 
 from monai_surfreg.checkpoint import load_network
 from monai_surfreg.data.tables import write_table
+from monai_surfreg.engines import CaseEvaluator
+from monai_surfreg.workers import torch_threads
 from tests.helpers import SMALL_SYMTRANS, command, read_rows, run_bundle
 
 
-def run_two_ranks(config, cwd, **options):
+def start_two_ranks(config, cwd, **options):
     words = [word for name, value in options.items() for word in (f"--{name}", value)]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "CUDA_VISIBLE_DEVICES": ""}
-    result = subprocess.run(
-        [*torchrun, *command(config, *words)[1:]],
-        cwd=cwd,
-        env=os.environ | loopback,
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert result.returncode == 0, result.stderr
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([*torchrun, *command(config, *words)[1:]], cwd=cwd, env=os.environ | loopback, **pipes)
+
+
+def run_two_ranks(config, cwd, **options):
+    with start_two_ranks(config, cwd, **options) as process:
+        log, errors = process.communicate(timeout=300)
+    assert process.returncode == 0, errors
     (folder,) = (cwd / "runs").glob(f"{config.replace('/', '-')}-*")
-    return folder, result.stdout
+    return folder, log
 
 
 def with_validation_rows(source, path, count):
@@ -81,3 +86,39 @@ def test_two_ranks_evaluate_each_case_once(demo_scans, tmp_path):
     ]
     ours, theirs = (json.loads((folder / "summary.json").read_text()) for folder in (two, one))
     assert (ours["pairs"], ours["dice"]) == (3, pytest.approx(theirs["dice"], abs=2e-3))
+
+
+def test_a_signal_to_one_rank_stops_both_and_one_process_goes_on(demo_surfaces, tmp_path):
+    options = {
+        "dataset_dir": demo_surfaces,
+        "network::depth": 1,
+        "patch_level": 1,
+        "output_dir": tmp_path,
+        "resume": True,
+    }
+    with start_two_ranks("sit/train", tmp_path, epochs=10_000, **options) as process:
+        while process.poll() is None and not (tmp_path / "last.pt").exists():
+            time.sleep(0.01)
+        time.sleep(1)
+        psutil.Process(process.pid).children()[-1].terminate()
+        log = process.communicate(timeout=60)[0]
+    step = int(re.search(r"Stopped at iteration (\d+)", log)[1])
+    epochs = step // 3 + 2  # two ranks take 3 steps for the 96 cases, and one takes 6
+    run_bundle("sit/train", epochs=epochs, **options)
+    assert 2 * step < int(read_rows(tmp_path / "history.csv")[0]["iteration"]) <= 6 * epochs
+
+
+def test_cases_too_large_to_share_the_memory_take_turns(tmp_path, monkeypatch):
+    def inferer(case, _network):
+        running.append(case["id"])
+        time.sleep(0.05)
+        row = {"beside": len(running)}
+        running.remove(case["id"])
+        return {"row": row}
+
+    running, cases = [], Dataset([{"id": str(n), "image": torch.zeros(100)} for n in range(4)])
+    for free_bytes, most in ((2**30, "2"), (0, "1")):
+        monkeypatch.setattr("monai_surfreg.engines.cases.free_memory", lambda _device, free=free_bytes: free)
+        with torch_threads(2):
+            CaseEvaluator("cpu", cases, inferer, tmp_path, workers=2).run()
+        assert max(row["beside"] for row in read_rows(tmp_path / "results.csv")) == most

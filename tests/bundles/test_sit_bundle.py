@@ -188,8 +188,17 @@ def test_the_authors_arrays_train_with_the_papers_recipes(cohort, tmp_path, over
 
 
 def test_one_person_in_both_train_and_test_is_refused_with_all_other_problems(cohort, tmp_path):
-    rows = [cohort[0] | {"split": "test"}, *cohort[1:], cohort[5], cohort[7] | {"id": "lost", "image": "gone.gii"}]
-    with pytest.raises(InputError, match=r"(?s)row 3: 0 is in both test and train.*row 82.*repeats.*row 83.*gone"):
+    rows = [
+        cohort[0] | {"split": "test"},
+        *cohort[1:3],
+        cohort[3] | {"target": ""},
+        *cohort[4:],
+        cohort[5],
+        cohort[7] | {"id": "lost", "image": "gone.gii"},
+    ]
+    with pytest.raises(
+        InputError, match=r"(?s)row 3: 0 is in both test and train.*row 82.*repeats.*row 83.*gone.*row 5: target"
+    ):
         run("train", rows, tmp_path)
 
 

@@ -152,6 +152,13 @@ def test_all_bad_files_are_listed_before_training(demo_scans, tmp_path):
     assert not (tmp_path / "run/last.pt").exists()
 
 
+@pytest.mark.parametrize("changed", ["learning_rate", "loss::scales"])
+def test_resuming_without_an_option_that_the_run_had_is_refused(demo_scans, tmp_path, changed):
+    train(demo_scans, tmp_path, **{changed: 1})
+    with pytest.raises(InputError, match=f"--{changed} is .* had 1"):
+        train(demo_scans, tmp_path, resume=True)
+
+
 def test_the_same_seed_gives_the_same_model(demo_scans, tmp_path):
     first, second, other = (
         load_model(train(demo_scans, tmp_path / str(n), seed=n // 2) / "last.pt").network.head[-1].weight

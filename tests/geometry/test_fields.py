@@ -107,6 +107,14 @@ def test_filters_agree_with_scipy_and_torch():
     )
 
 
+def test_large_images_are_filtered_in_blocks_with_the_same_values_and_gradient():
+    image, weights = torch.rand(2, 2, 49, 60, 53, requires_grad=True), torch.randn(2, 2, 70, 25, 52)
+    results = resize_image(image, (70, 25, 52)), torch.nn.functional.interpolate(image, (70, 25, 52), mode="trilinear")
+    torch.testing.assert_close(*results, atol=1e-4, rtol=0)
+    torch.testing.assert_close(*(torch.autograd.grad(result, image, weights) for result in results), atol=1e-3, rtol=0)
+    torch.testing.assert_close(gaussian_smooth(torch.full((1, 1, 5, 5), 100), 1.0), torch.full((1, 1, 5, 5), 100.0))
+
+
 @pytest.mark.parametrize("shape", [*SHAPES, (2, 5, 5), (41, 128, 128)])
 def test_jacobian_agrees_with_numpy(shape):
     field = torch.randn(1, len(shape), *shape)

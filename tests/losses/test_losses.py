@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from monai.data import MetaTensor, list_data_collate
 from monai.losses import DiceLoss, DiffusionLoss
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -15,6 +16,7 @@ from monai_surfreg.losses import (
     RegistrationLoss,
     WarpedDiceLoss,
 )
+from monai_surfreg.networks import build_network
 from tests.helpers import smooth_field
 
 
@@ -93,3 +95,16 @@ def test_dice_on_sparse_ids_equals_monais_on_one_hot_labels(shape):
 def test_a_label_weight_without_labels_is_an_error():
     with pytest.raises(ValueError, match="no labels"):
         RegistrationLoss(label_weight=1)(torch.zeros(1, 2, 8, 8), torch.rand(1, 2, 8, 8))
+
+
+@pytest.mark.parametrize("architecture", ["symtrans", "pyramid"])
+def test_the_meta_tensors_of_monais_loaders_train_as_plain_ones(architecture):
+    network, pair = build_network(architecture, field_smoothing=1), torch.rand(1, 2, 56, 56, 48)
+    gradients = []
+    for batch in (pair, list_data_collate([MetaTensor(pair[0])])):
+        network.zero_grad()
+        RegistrationLoss()(network(batch), batch).backward()
+        gradients.append(
+            torch.cat([weight.grad.flatten() for weight in network.parameters() if weight.grad is not None])
+        )
+    torch.testing.assert_close(*gradients)
