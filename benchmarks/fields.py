@@ -60,7 +60,7 @@ def transforms_on(shape, device):
     array, folds = field.cpu().numpy(), measure(lambda: CountFolds()(field))
     yield "Fold count", folds, "numpy", measure(lambda: numpy_folds(array))
     if has_itk:
-        vectors = itk.image_from_array(np.ascontiguousarray(array.T), is_vector=True)
+        vectors = itk.image_from_array(np.ascontiguousarray(array.T), ttype=itk.Image[itk.Vector[itk.F, 3], 3])
         itk_folds(vectors)  # loads the module
         yield "Fold count", folds, "ITK", measure(lambda: itk_folds(vectors))
     warp = Warp()

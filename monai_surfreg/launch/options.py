@@ -151,7 +151,7 @@ OPTIONS = {
         count, "Passes over the training set. Left out, and without --max_minutes: 100, or more for a small set"
     ),
     "weight_decay": Option(
-        number(), "Decay of the weight matrices. For registration, left out: 0.2 with --label_weight, else 0"
+        number(), "Decay of the weight matrices. For registration, left out: 0.1 with --label_weight, else 0"
     ),
     "patch_dropout": Option(number(0, 0.95), "Share of the patches that each training step leaves out"),
     "mask_ratio": Option(number(0, 0.95, above=True), "Share of the patches to corrupt and reconstruct"),

@@ -98,7 +98,7 @@ class PyramidSymTrans(DescribedNetwork):
         depths: Sequence[int] = (0, 1, 1),
         reductions: Sequence[int] = (12, 6, 2),
         diffeomorphic: bool = False,
-        field_smoothing: float = 0.8,
+        field_smoothing: float = 0.7,
         field_gain: float = 1.0,
         forces: bool = True,
     ) -> None:

@@ -14,20 +14,21 @@ from torch import Tensor
 from monai_surfreg.geometry.sampling import matrix_to_positions, sample_image
 from monai_surfreg.geometry.separable import resize_image
 
-_MOST_SHIFT, _DISTORTION, _BENDING, _LOG_GAMMA, _MOST_NOISE = 2.0, 0.07, 1.2, 0.25, 0.05
+_MOST_SHIFT, _DISTORTION, _BENDING, _LOG_GAMMA, _MOST_NOISE = 1.5, 0.05, 0.7, 0.25, 0.03
 _BEND_VOXELS = 12
 
 
 class RandPerturbPaird(Randomizable, MapTransform):
     """Mirrors, shifts and distorts a whole ``(B, C, *spatial)`` batch on its device, and changes its contrast.
 
-    Both scans of a pair change alike, so left labels still meet left labels. Floating-point keys are images in
-    [0, 1]; the others, labels and masks, are not interpolated. The edge is repeated. Absent keys are passed over.
+    Each channel, or scan, is moved in its own way, so that no pair is met twice. The mirror and the contrast are
+    shared, so left labels still meet left labels. Floating-point keys are images in [0, 1]; the others, labels and
+    masks, are not interpolated. The edge is repeated. Absent keys are passed over.
 
     Args:
         mirror: flip the first axis half of the time.
-        strength: a factor on all else. At 1, shifts reach 2 voxels, entries of a linear map vary by 7%, a smooth field
-            by 1.2 voxels and gamma by 25%, and noise reaches a spread of 0.05.
+        strength: a factor on all else. At 1, shifts reach 1.5 voxels, entries of a linear map vary by 5%, a smooth
+            field by 0.7 voxel and gamma by 25%, and noise reaches a spread of 0.03.
     """
 
     def __init__(self, keys: KeysCollection, mirror: bool = True, strength: float = 1.0) -> None:
@@ -37,13 +38,13 @@ class RandPerturbPaird(Randomizable, MapTransform):
     def randomize(self, data: Any) -> None:
         """Draw a change for a batch like ``data``."""
         shape = np.array(data.shape[2:])
-        dims, middle = len(shape), (shape - 1) / 2
-        linear = np.eye(dims) + self.strength * self.R.normal(0, _DISTORTION, (dims, dims))
+        count, dims, middle = data.shape[:2].numel(), len(shape), (shape - 1) / 2
+        linear = np.eye(dims) + self.strength * self.R.normal(0, _DISTORTION, (count, dims, dims))
         if self.mirror and self.R.rand() < 0.5:
-            linear[0] *= -1
-        shift = middle - linear @ middle + self.strength * self.R.uniform(-_MOST_SHIFT, _MOST_SHIFT, dims)
-        self._matrix = torch.tensor(np.column_stack([linear, shift])[None], dtype=torch.float32)
-        bends = self.R.normal(0, self.strength * _BENDING, (1, dims, *shape // _BEND_VOXELS + 2))
+            linear[:, 0] *= -1
+        shift = middle - linear @ middle + self.strength * self.R.uniform(-_MOST_SHIFT, _MOST_SHIFT, (count, dims))
+        self._matrix = torch.tensor(np.concatenate([linear, shift[..., None]], -1), dtype=torch.float32)
+        bends = self.R.normal(0, self.strength * _BENDING, (count, dims, *shape // _BEND_VOXELS + 2))
         self._bends = torch.tensor(bends, dtype=torch.float32)
         self._gamma = float(np.exp(self.R.normal(0, self.strength * _LOG_GAMMA)))
         self._noise, self._seed = self.R.uniform(0, self.strength * _MOST_NOISE), int(self.R.randint(2**31))
@@ -55,13 +56,15 @@ class RandPerturbPaird(Randomizable, MapTransform):
         self.randomize(first)
         positions = matrix_to_positions(self._matrix.to(first.device, non_blocking=True), first.shape[2:])
         positions += resize_image(self._bends.to(first.device, non_blocking=True), first.shape[2:])
-        positions = positions.expand(len(first), *positions.shape[1:])
-        changed = {
-            key: self._recolour(sample_image(values, positions))
-            if values.is_floating_point()
-            else sample_image(values, positions, "nearest")
-            for key, values in present.items()
-        }
+        changed = {}
+        for key, values in present.items():
+            scans, is_image = values.flatten(0, 1)[:, None], values.is_floating_point()
+            moved = (
+                self._recolour(sample_image(scans, positions))
+                if is_image
+                else sample_image(scans, positions, "nearest")
+            )
+            changed[key] = moved.reshape(values.shape)
         return {**data, **changed}
 
     def _recolour(self, image: Tensor) -> Tensor:

@@ -106,10 +106,12 @@ def test_a_field_with_an_affine_file_acts_as_itk_composes_them(tmp_path, invert)
 
 def test_a_field_that_itk_wrote_is_applied_as_itk_applies_it(tmp_path):
     moving = itk.imread(save_nifti(tmp_path / "moving.nii", torch.rand(14, 15, 16).numpy(), random_affine(1)))
-    field = itk.image_from_array(smooth_field((16, 15, 14), 3)[0].movedim(0, -1).contiguous().numpy(), is_vector=True)
+    vectors = smooth_field((16, 15, 14), 3)[0].movedim(0, -1).contiguous().numpy()
+    field = itk.image_from_array(vectors, ttype=itk.Image[itk.Vector[itk.F, 3], 3])
     field.CopyInformation(moving)
     itk.imwrite(field, tmp_path / "1Warp.nii.gz")
-    expected = itk.warp_image_filter(moving, displacement_field=field, output_parameters_from_image=moving)
+    reader = itk.ImageFileReader[itk.Image[itk.Vector[itk.F, 3], 3]].New(FileName=str(tmp_path / "1Warp.nii.gz"))
+    expected = itk.warp_image_filter(moving, displacement_field=reader.GetOutput(), output_parameters_from_image=moving)
     out = apply(tmp_path, warp=tmp_path / "1Warp.nii.gz", image=tmp_path / "moving.nii")
     np.testing.assert_allclose(
         nib.load(out / "image/moving.nii.gz").dataobj, itk.array_from_image(expected).T, atol=1e-3

@@ -13,13 +13,13 @@ def two_copies_of_a_box():
     return {"pair": (labels > 0).float(), "labels": labels}
 
 
-def test_both_scans_and_their_labels_move_alike_and_repeat_by_seed():
+def test_each_scan_moves_with_its_labels_and_draws_repeat_by_seed():
     batch, perturb = two_copies_of_a_box(), RandPerturbPaird(KEYS)
     for seed in range(5):
         first, second = (perturb.set_random_state(seed)(batch) for _ in range(2))
         torch.testing.assert_close(first, second, atol=0, rtol=0)
         assert first["labels"].unique().tolist() == [0, 614454277]
-        assert torch.equal(*first["labels"][0])
+        assert not torch.equal(*first["labels"][0])
         assert ((first["pair"] > 0.5) != (first["labels"] > 0)).sum() < 0.2 * (batch["labels"] > 0).sum()
         assert not torch.equal(first["labels"], batch["labels"])
 
