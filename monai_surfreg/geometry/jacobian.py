@@ -92,6 +92,27 @@ def jacobian_determinant(field: Tensor) -> Tensor:
     return torch.cat(slabs, 2)
 
 
+def determinants_below(field: Tensor, limit: float) -> Tensor:
+    """The values of :func:`jacobian_determinant` that are below ``limit``, or NaN. Only they cost a backward pass."""
+    field = at_least_float32(field)
+    (voxels,) = (~(jacobian_determinant(field.detach()) >= limit)).flatten().nonzero(as_tuple=True)
+    neighbours, distances = [], []
+    for axis, size in enumerate(field.shape[2:], 2):
+        stride = field.shape[axis + 1 :].numel()
+        ahead, behind = ((voxels // stride % size != edge).long() for edge in (size - 1, 0))
+        neighbours += [voxels + stride * ahead, voxels - stride * behind]
+        distances.append((ahead + behind).clamp_(min=1))
+    dims = field.shape[1]
+    values = (
+        field.transpose(0, 1)
+        .flatten(1)
+        .gather(1, torch.cat(neighbours).expand(dims, -1))
+        .view(dims, dims, 2, len(voxels))
+    )
+    changes = (values[:, :, 0] - values[:, :, 1]) / torch.stack(distances)
+    return _determinant(changes[None].unbind(2), np.eye(dims)).flatten()
+
+
 def count_folds(field: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """The number and the fraction of voxels with det J <= 0, each ``(B,)``, within a ``(B, 1, ...)`` mask if given.
 

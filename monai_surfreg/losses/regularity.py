@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from monai_surfreg.geometry import jacobian_determinant
+from monai_surfreg.geometry.capture import runs_eagerly_on_cpu
 from monai_surfreg.geometry.fields import check_field
+from monai_surfreg.geometry.jacobian import determinants_below
 from monai_surfreg.geometry.precision import at_least_float32
 
 
@@ -57,4 +59,6 @@ class FoldingLoss(nn.Module):
 
     def forward(self, field: Tensor) -> Tensor:
         """``(B, N, *spatial)`` to a scalar."""
+        if runs_eagerly_on_cpu(field):  # picking the few voxels out would make a GPU wait
+            return (self.margin - determinants_below(field, self.margin)).sum() / field[:, 0].numel()
         return (self.margin - jacobian_determinant(field)).relu().mean()

@@ -6,7 +6,7 @@ from monai.data import MetaTensor, list_data_collate
 from monai.losses import DiceLoss, DiffusionLoss
 from numpy.lib.stride_tricks import sliding_window_view
 
-from monai_surfreg.geometry import gaussian_smooth, warp_image
+from monai_surfreg.geometry import gaussian_smooth, jacobian_determinant, warp_image
 from monai_surfreg.losses import (
     FoldingLoss,
     GradientLoss,
@@ -67,6 +67,15 @@ def test_folding_penalises_only_determinants_below_the_margin():
     ramp = torch.stack([torch.arange(6.0)[:, None].expand(6, 6), torch.zeros(6, 6)])[None]
     assert FoldingLoss()(-0.5 * ramp) == 0
     assert float(FoldingLoss(0.1)(-1.5 * ramp)) == pytest.approx(0.6)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 5, 6, 7), (1, 3, 2, 6, 1), (2, 2, 6, 7)])
+def test_folding_over_the_few_voxels_has_the_value_and_gradient_of_that_over_all(shape):
+    field = (0.6 * torch.randn(shape)).requires_grad_()
+    losses = FoldingLoss(0.5)(field), (0.5 - jacobian_determinant(field)).relu().mean()
+    assert losses[0] > 0
+    torch.testing.assert_close(*losses)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, field) for loss in losses))
 
 
 def test_the_papers_loss():
