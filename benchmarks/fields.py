@@ -30,10 +30,10 @@ def smooth_noise(channels, shape, device):
 
 
 def blocks_of_labels(count, shape, device):
-    """Two label maps, a voxel apart, of ``count`` compact regions."""
+    """Two label maps, a voxel apart along each axis, of ``count`` compact regions."""
     ids = (torch.arange(150, device=device) % (count + 1)).view(1, 1, 5, 6, 5).float()
     labels = torch.nn.functional.interpolate(ids, shape).int()
-    return labels, labels.roll(1, 2)
+    return labels, labels.roll((1, 1, 1), (2, 3, 4))
 
 
 def numpy_folds(field):

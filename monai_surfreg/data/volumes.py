@@ -70,7 +70,11 @@ def _read_nibabel(path: Path) -> tuple[np.ndarray, np.ndarray]:
     image: Any = nib.load(path, mmap=False)
     _check_size(path, image.shape)
     unit = image.header.get_xyzt_units()[0] if isinstance(image, nib.Nifti1Pair) else "mm"
-    return np.asarray(image.dataobj), affine_matrix(_MILLIMETRES.get(unit, 1.0)) @ image.affine
+    affine = affine_matrix(_MILLIMETRES.get(unit, 1.0)) @ image.affine
+    if path.suffix.lower() not in (".gz", ".mgz"):
+        return np.asarray(image.dataobj), affine
+    with igzip.open(path) as stream:  # several times as fast as the zlib that nibabel would use
+        return np.asarray(type(image).from_stream(stream).dataobj), affine
 
 
 def _read_itk(path: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -99,9 +103,8 @@ def to_volume(array: np.ndarray, affine: np.ndarray, path: str | Path) -> MetaTe
 def read_volume(path: str | Path, fill: float | None = None) -> MetaTensor:
     """A scan as float32 in its own units. NaN and infinite voxels become ``fill``, by default the lowest value."""
     array, affine = _read_single(path, "scan")
-    array = array.astype(np.float32)
-    finite = np.isfinite(array)
-    if not finite.all():
+    is_whole, array = array.dtype.kind != "f", array.astype(np.float32)
+    if not is_whole and not (finite := np.isfinite(array)).all():
         array[~finite] = array[finite].min() if fill is None and finite.any() else fill or 0
     return to_volume(array[None], affine, path)
 

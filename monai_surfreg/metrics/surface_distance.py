@@ -5,12 +5,16 @@ MONAI's ``HausdorffDistanceMetric`` needs one-hot maps, ignores the affine, and 
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
 from monai_surfreg.geometry.grids import transform_points
+
+_LEAF_POINTS = 32
 
 
 def _borders(labels: np.ndarray) -> dict[int, np.ndarray]:
@@ -31,14 +35,20 @@ def _borders(labels: np.ndarray) -> dict[int, np.ndarray]:
 def hausdorff_per_label(first: Tensor, second: Tensor, affine: np.ndarray, percentile: float = 95) -> dict[int, float]:
     """For each id in both ``(X, Y, Z)`` maps, that percentile of the border distances, in the worse direction."""
 
-    def directed(source: np.ndarray, target: np.ndarray) -> float:
-        points = [
-            transform_points(affine, np.transpose(np.unravel_index(flat, first.shape))) for flat in (source, target)
-        ]
-        distances = KDTree(points[1], balanced_tree=False, compact_nodes=False).query(
-            points[0], workers=torch.get_num_threads()
-        )[0]
-        return float(np.percentile(distances, percentile))
+    def points(indices: np.ndarray) -> np.ndarray:
+        return transform_points(affine, np.transpose(np.unravel_index(indices, first.shape)))
 
-    a, b = _borders(first.cpu().numpy()), _borders(second.cpu().numpy())
-    return {label: max(directed(a[label], b[label]), directed(b[label], a[label])) for label in a if label in b}
+    def distance(label: int) -> float:
+        borders, worst = [(border[label], points(border[label])) for border in (a, b)], 0.0
+        for (source, source_mm), (target, target_mm) in (borders, borders[::-1]):
+            apart = target[np.searchsorted(target, source).clip(max=len(target) - 1)] != source
+            distances = np.zeros(len(source))
+            tree = KDTree(target_mm, _LEAF_POINTS, balanced_tree=False, compact_nodes=False)
+            distances[apart] = tree.query(source_mm[apart])[0]
+            worst = max(worst, float(np.percentile(distances, percentile)))
+        return worst
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        a, b = pool.map(_borders, (first.cpu().numpy(), second.cpu().numpy()))
+        shared = [label for label in a if label in b]
+        return dict(zip(shared, pool.map(distance, shared), strict=True))
