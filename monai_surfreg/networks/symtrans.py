@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
+from monai_surfreg.geometry.capture import runs_eagerly_on_cpu
 from monai_surfreg.networks.cemsa import NORM_EPS, CEMSABlock, image_to_tokens, tokens_to_image
 from monai_surfreg.networks.described import DescribedNetwork
 from monai_surfreg.networks.layers import (
@@ -19,6 +21,8 @@ from monai_surfreg.networks.layers import (
     crop_like,
     zeroed,
 )
+
+_MOST_KEPT_TOKENS = 2**16  # beyond that, a block is computed again in the backward pass, to save gigabytes
 
 
 def _join(skip: Tensor, upsampled: Tensor) -> Tensor:
@@ -40,7 +44,13 @@ class TransformerLevel(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         """``(B, in_channels, *spatial)`` to ``(B, width, *spatial / stride)``."""
-        return tokens_to_image(self.norm(self.blocks(self.embed_norm(image_to_tokens(self.embed(image))))))
+        tokens = self.embed_norm(image_to_tokens(self.embed(image)))
+        recompute = (
+            runs_eagerly_on_cpu(tokens) and tokens.requires_grad and tokens.shape[:-1].numel() > _MOST_KEPT_TOKENS
+        )
+        for block in self.blocks:
+            tokens = checkpoint(block, tokens, use_reentrant=False) if recompute else block(tokens)
+        return tokens_to_image(self.norm(tokens))
 
 
 class PatchExpansion(nn.Module):
