@@ -125,7 +125,7 @@ def _corrected(field: Tensor, pair: Tensor, predict: Callable[[Tensor], Tensor])
     """
     dims = field.shape[1]
     again = F.pad(torch.cat([warp_image(pair[:, :1], field), pair[:, 1:]], 1), (1, 0) * dims, mode="replicate")
-    return compose_fields(field, predict(again)[(..., *[slice(1, None)] * dims)] / 2)
+    return compose_fields(field, F.pad(predict(again), (-1, 0) * dims) / 2)
 
 
 def _field_like(mapping: WorldMapping, grid: Grid, image: Tensor) -> Tensor:
