@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import time
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -26,7 +27,13 @@ def join_group() -> None:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     # Bookkeeping goes between the CPUs, so that it never waits for a GPU.
     dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=_PATIENCE)
-    atexit.register(dist.destroy_process_group)
+    atexit.register(_leave_group)
+
+
+def _leave_group() -> None:
+    # gloo's threads need the interpreter to free the last message, and abort the process if it is already closing.
+    time.sleep(0.5)
+    dist.destroy_process_group()
 
 
 def own_rank() -> int:

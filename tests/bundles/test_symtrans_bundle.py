@@ -184,6 +184,7 @@ def test_training_aligns_the_scans_and_records_whether_refinement_helps(demo_sca
     options = {
         "architecture": "pyramid",
         "stages": None,
+        "learning_rate": 1e-5,  # a network that hardly moves anything leaves the alignment to be seen
         "atlas": demo_scans / "images/demo00.nii.gz",
         "budget::validations": 1,
     }
