@@ -19,10 +19,23 @@ def orthogonalise(matrices: Tensor, steps: int = 5) -> Tensor:
         return orthogonalise(matrices.mT, steps).mT
     result = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-20)
     result = result.bfloat16() if has_native_bfloat16(result.device) else result
-    a, b, c = _NEWTON_SCHULZ
-    for _ in range(steps):
+    # Steps on the small Gram matrix spare a wide one most of its products, but bfloat16 would drift in them.
+    at_once = steps if result.dtype != torch.bfloat16 and result.shape[2] >= 2 * result.shape[1] else 1
+    for _ in range(steps // at_once):
         gram = result @ result.mT
-        result = torch.baddbmm(result, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), result, beta=a)
+        factor = step = _polynomial(gram)
+        for _ in range(at_once - 1):
+            gram = step @ gram @ step
+            step = _polynomial(gram)
+            factor = step @ factor
+        result = factor @ result
+    return result
+
+
+def _polynomial(gram: Tensor) -> Tensor:
+    a, b, c = _NEWTON_SCHULZ
+    result = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+    result.diagonal(dim1=1, dim2=2).add_(a)
     return result
 
 

@@ -16,6 +16,7 @@ from monai.networks.layers import Conv
 from torch import Tensor, nn
 
 from monai_surfreg.networks.attention import attend
+from monai_surfreg.networks.convolution import convolve
 
 NORM_EPS = 1e-6
 _MOST_LOOPED_WINDOWS = 12
@@ -108,8 +109,7 @@ class CEMSA(nn.Module):
         # The two convolutions as the one dense kernel that they amount to: a depthwise backward pass is slower.
         weight = self.pointwise.weight * self.depthwise.weight.transpose(0, 1)
         bias = (self.pointwise.weight.flatten(1) * self.depthwise.bias).sum(1) + self.pointwise.bias
-        convolve = F.conv3d if weight.ndim == 5 else F.conv2d
-        return image_to_tokens(convolve(tokens_to_image(tokens), weight, bias, padding=1)).flatten(1, -2)
+        return image_to_tokens(convolve(tokens_to_image(tokens), weight, bias)).flatten(1, -2)
 
 
 class CEMSABlock(nn.Module):

@@ -12,11 +12,6 @@ from monai_surfreg.geometry.precision import at_least_float32
 from monai_surfreg.networks.cemsa import NORM_EPS, image_to_tokens, tokens_to_image
 
 
-def conv3(spatial_dims: int, in_channels: int, out_channels: int, stride: int = 1, bias: bool = True) -> nn.Module:
-    """A convolution with kernel 3 and padding 1."""
-    return Conv[Conv.CONV, spatial_dims](in_channels, out_channels, 3, stride, padding=1, bias=bias)
-
-
 def zeroed(layer: nn.Module) -> nn.Module:
     """``layer`` with all parameters zero, so that training starts from the identity transform."""
     for parameter in layer.parameters():

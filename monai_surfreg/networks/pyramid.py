@@ -13,6 +13,7 @@ from monai_surfreg.geometry import compose_fields, gaussian_smooth, resize_field
 from monai_surfreg.geometry.jacobian import central_differences
 from monai_surfreg.geometry.precision import at_least_float32
 from monai_surfreg.networks.cemsa import CEMSABlock, image_to_tokens, tokens_to_image
+from monai_surfreg.networks.convolution import conv3
 from monai_surfreg.networks.described import DescribedNetwork
 from monai_surfreg.networks.layers import (
     ChannelsLastInstanceNorm,
@@ -20,7 +21,6 @@ from monai_surfreg.networks.layers import (
     FieldOutput,
     channels_last,
     check_pair,
-    conv3,
     crop_like,
     pad_to_multiple,
     zeroed,

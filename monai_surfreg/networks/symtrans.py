@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from monai_surfreg.geometry.capture import runs_eagerly_on_cpu
 from monai_surfreg.networks.cemsa import NORM_EPS, CEMSABlock, image_to_tokens, tokens_to_image
+from monai_surfreg.networks.convolution import conv3
 from monai_surfreg.networks.described import DescribedNetwork
 from monai_surfreg.networks.layers import (
     ChannelsLastInstanceNorm,
@@ -17,7 +18,6 @@ from monai_surfreg.networks.layers import (
     FieldOutput,
     channels_last,
     check_pair,
-    conv3,
     crop_like,
     zeroed,
 )

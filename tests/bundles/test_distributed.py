@@ -122,3 +122,17 @@ def test_cases_too_large_to_share_the_memory_take_turns(tmp_path, monkeypatch):
         with torch_threads(2):
             CaseEvaluator("cpu", cases, inferer, tmp_path, workers=2).run()
         assert max(row["beside"] for row in read_rows(tmp_path / "results.csv")) == most
+
+
+def test_rows_that_other_ranks_saved_before_a_kill_are_not_done_again(tmp_path):
+    def inferer(case, _network):
+        done.append(case["id"])
+        return {"row": {"by": "resumed"}}
+
+    done = []
+    write_table(tmp_path / "results.csv", [{"id": "a", "by": "first"}])
+    write_table(tmp_path / ".rank-1-results.csv", [{"id": "b", "by": "second"}, {"id": "d", "error": "unreadable"}])
+    CaseEvaluator("cpu", Dataset([{"id": name} for name in "abcd"]), inferer, tmp_path, resume=True).run()
+    assert done == ["c", "d"]
+    assert [row["by"] for row in read_rows(tmp_path / "results.csv")] == ["first", "second", "resumed", "resumed"]
+    assert [path.name for path in tmp_path.iterdir()] == ["results.csv"]

@@ -1,0 +1,52 @@
+"""Convolutions with kernel 3 and padding 1."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from monai_surfreg.geometry.capture import runs_eagerly_on_cpu
+
+# torch gives a lone float32 volume to oneDNN only if its channels, height and width multiply to more than this.
+# Its other kernel is up to six times slower.
+_LARGEST_SLOW_INPUT = 20480
+_LEAST_HALVED_VOXELS = 256  # below that, rearranging the weights for oneDNN costs more than it saves
+
+
+def convolve(image: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1) -> Tensor:
+    """``(B, in_channels, *spatial)`` to ``(B, out_channels, *spatial / stride)``, in 2-D or 3-D."""
+    if image.ndim == 4:
+        return F.conv2d(image, weight, bias, stride, 1)
+    if not _is_faster_in_halves(image):
+        return F.conv3d(image, weight, bias, stride, 1)
+    rows = math.ceil(image.shape[2] / stride)
+    step = math.ceil(rows / 2) * stride
+    padded = F.pad(image[0].movedim(0, -1), [0] * 6 + [1, 2 * step + 1 - image.shape[2]])
+    halves = torch.stack([padded.narrow(0, start, step + 3 - stride) for start in (0, step)])
+    result = F.conv3d(halves.movedim(-1, 1), weight, bias, stride, (0, 1, 1))
+    return result.movedim(1, -1).flatten(0, 1)[None, :rows].movedim(-1, 1)
+
+
+def _is_faster_in_halves(image: Tensor) -> bool:
+    return (
+        runs_eagerly_on_cpu(image)
+        and len(image) == 1
+        and image.dtype == torch.float32
+        and not torch.is_autocast_enabled("cpu")
+        and image.shape[:4].numel() <= _LARGEST_SLOW_INPUT
+        and image.shape[2:].numel() >= _LEAST_HALVED_VOXELS
+    )
+
+
+class _VolumeConvolution(nn.Conv3d):
+    def forward(self, image: Tensor) -> Tensor:
+        return convolve(image, self.weight, self.bias, self.stride[0])
+
+
+def conv3(spatial_dims: int, in_channels: int, out_channels: int, stride: int = 1, bias: bool = True) -> nn.Module:
+    """The layer that does what :func:`convolve` does."""
+    layer = _VolumeConvolution if spatial_dims == 3 else nn.Conv2d
+    return layer(in_channels, out_channels, 3, stride, padding=1, bias=bias)
