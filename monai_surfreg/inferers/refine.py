@@ -55,7 +55,7 @@ class Refinement:
         shape = images[0].shape[2:]
         initial = squeeze_flat(start.deformation_on(grid))[:, : len(shape)].to(images[0])
         if start.field is not None:  # only what is left is optimised, so smoothing cannot wear down the network's field
-            images[:2] = (warp_image(values, initial) for values in images[:2])
+            images[:2] = warp_image(images[0], initial), warp_image(images[1], initial, fill=0)
         field = torch.zeros_like(initial)
         for level, count in enumerate(self.iterations, 1 - len(self.iterations)):
             size = [math.ceil(full * 2.0**level) for full in shape]
@@ -91,8 +91,8 @@ class Refinement:
         floor = _LOCAL_FLOOR * floor + _GLOBAL_FLOOR * floor.mean() + 1e-30
         momentum, power = torch.zeros_like(field), torch.zeros_like(fixed)
         for done in range(count):
-            if done % 10 == 0:
-                mask = fixed_mask * warp_image(moving_mask, field)
+            if done % 10 == 0:  # past the grid the image only repeats its edge, which would draw the field ever further
+                mask = fixed_mask * warp_image(moving_mask, field, fill=0)
             gradient = gradient_at(warp_image(moving, field), mask)
             momentum.lerp_(gradient, max(1 - _BETAS[0], 1 / (done + 1)))
             power.lerp_(gradient.square_().sum(1, keepdim=True), max(1 - _BETAS[1], 1 / (done + 1)))

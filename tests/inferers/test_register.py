@@ -10,7 +10,7 @@ from monai_surfreg.data import read_labels, read_volume
 from monai_surfreg.data.demo_scans import write_demo_scans
 from monai_surfreg.data.volumes import grid_of
 from monai_surfreg.errors import InputError
-from monai_surfreg.geometry import integrate_velocity, resize_field
+from monai_surfreg.geometry import integrate_velocity, jacobian_determinant, resize_field
 from monai_surfreg.geometry.grids import Grid, affine_matrix, resample_to_grid
 from monai_surfreg.transforms import ApplyDisplacement
 from tests.helpers import read_rows, run_bundle, smooth_field
@@ -42,6 +42,12 @@ def test_two_scans_register_without_a_model_and_without_folds(pair, tidy):
     assert tidy.scores["folded_voxels"] == 0
     back = ApplyDisplacement(fill=None)(tidy.inverse_warp, tidy.warp)
     assert error_in_brain(tidy.warp, -back.as_tensor(), pair["fixed"]) < 0.2  # both are interpolated linearly
+
+
+def test_a_brain_that_touches_the_edge_of_its_scan_is_not_torn(tmp_path):
+    images = write_demo_scans(tmp_path, spacing=2.5).parent / "images"
+    field = register(images / "demo00.nii.gz", images / "demo01.nii.gz").warp
+    assert jacobian_determinant(field.as_tensor()[None]).max() < 8
 
 
 def test_a_scan_against_itself_stays_put(pair):
