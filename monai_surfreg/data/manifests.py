@@ -67,7 +67,7 @@ def table_to_cases(table: Table, filled: Sequence[str], path_columns: Sequence[s
         subject = case["subject"] = spellings.setdefault(normalize("NFC", person).casefold(), person)
         if split not in SPLITS:
             problems.append(f"{where}: split is {row['split']!r}, but must be one of {', '.join(SPLITS)}")
-        elif split_of.setdefault(subject, split) != split:
+        elif subject and split_of.setdefault(subject, split) != split:
             problems.append(
                 f"{where}: {subject} is in both {split_of[subject]} and {split}; keep a person in one split"
             )

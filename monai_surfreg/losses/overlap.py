@@ -36,13 +36,13 @@ class WarpedDiceLoss(nn.Module):
         )
         ids, index = (index_labels if labels.is_cpu else index_labels_without_waiting)(labels)
         losses = [
-            _dice_loss(positions.flatten(1), moving, fixed[subset].flatten(), ids)
+            _dice_loss(positions.flatten(1), moving, fixed[subset].flatten(), moving[subset].flatten(), ids)
             for positions, (moving, fixed) in zip(field_to_positions(field)[subset], index, strict=True)
         ]
         return torch.stack(losses).mean()
 
 
-def _dice_loss(positions: Tensor, moving: Tensor, fixed: Tensor, ids: Tensor) -> Tensor:
+def _dice_loss(positions: Tensor, moving: Tensor, fixed: Tensor, unwarped: Tensor, ids: Tensor) -> Tensor:
     # The 2^N voxels around each position, with their interpolation weights.
     corners, weights = torch.zeros_like(fixed, dtype=torch.long)[None], positions.new_ones(1, len(fixed))
     for along, size in zip(positions, moving.shape, strict=True):
@@ -56,6 +56,7 @@ def _dice_loss(positions: Tensor, moving: Tensor, fixed: Tensor, ids: Tensor) ->
     overlap = zeros.scatter_add(0, fixed, (weights * (found == fixed)).sum(0))
     warped_volume = zeros.scatter_add(0, found.flatten(), weights.flatten())
     fixed_volume = zeros.scatter_add(0, fixed, torch.ones_like(weights[0]))
-    counted = (ids != 0) & (warped_volume > 0) & (fixed_volume > 0)
+    held = zeros.scatter(0, unwarped.long(), 1)  # a field must not gain by pushing a label out of sight
+    counted = (ids != 0) & (held > 0) & (fixed_volume > 0)
     missed = 1 - 2 * overlap / (warped_volume + fixed_volume).clamp(min=1e-6)
     return (missed * counted).sum() / counted.sum().clamp(min=1)

@@ -101,6 +101,13 @@ def test_dice_on_sparse_ids_equals_monais_on_one_hot_labels(shape):
     torch.testing.assert_close(*(torch.autograd.grad(loss, field) for loss in (ours, expected)))
 
 
+def test_a_label_that_the_field_loses_scores_worst_and_one_that_a_map_lacks_not_at_all():
+    labels, field = torch.zeros(1, 2, 8, 8, dtype=torch.int32), torch.zeros(1, 2, 8, 8)
+    labels[..., 2:4, 2:4], labels[0, 1, 6, 6] = 1, 2
+    assert WarpedDiceLoss()(field, labels) == 0
+    assert WarpedDiceLoss()(field + 20, labels) == 1
+
+
 def test_a_label_weight_without_labels_is_an_error():
     with pytest.raises(ValueError, match="no labels"):
         RegistrationLoss(label_weight=1)(torch.zeros(1, 2, 8, 8), torch.rand(1, 2, 8, 8))
