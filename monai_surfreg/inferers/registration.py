@@ -21,7 +21,7 @@ from monai_surfreg.data.scans import ROBUST_PERCENTILES, Scan
 from monai_surfreg.data.volumes import from_batch
 from monai_surfreg.devices import select_device
 from monai_surfreg.errors import InputError
-from monai_surfreg.geometry import compose_fields, warp_image
+from monai_surfreg.geometry import compose_fields, gaussian_smooth, warp_image
 from monai_surfreg.geometry.grids import Grid, squeeze_flat
 from monai_surfreg.geometry.jacobian import remove_folds
 from monai_surfreg.geometry.mapping import WorldMapping, centring_affine, lift_field
@@ -31,6 +31,8 @@ from monai_surfreg.inferers.refine import AFTER_NETWORK, Refinement
 from monai_surfreg.inferers.stages import parse_stages
 from monai_surfreg.inferers.working_space import WorkingSpace
 from monai_surfreg.transforms.displacement import ApplyDisplacement
+
+_BROAD_VOXELS = 3.0
 
 
 def load_registration_model(checkpoint: str | Path | None, diffeomorphic: bool = False) -> TrainedModel | None:
@@ -109,7 +111,7 @@ class RegistrationInferer(Inferer):
             moving_grid, grid = self.space.place_pair(moving, fixed, align)
             pair = squeeze_flat(torch.cat([moving.on(moving_grid).image, fixed.on(grid).image], 1))
             predict = partial(self.forward, network=network or self.network)  # type: ignore[arg-type]
-            field = _corrected(predict(pair), pair, predict) if self.space.second_pass else predict(pair)
+            field = predict_twice(pair, predict) if self.space.second_pass else predict(pair)
             field = lift_field(remove_folds(field) if self.space.unfold else field)
             mapping = WorldMapping(moving_grid.affine @ np.linalg.inv(grid.affine), grid, field)
         else:
@@ -118,14 +120,16 @@ class RegistrationInferer(Inferer):
         return self.refinement(moving, fixed, mapping, self.similarity) if "refine" in self.stages else mapping
 
 
-def _corrected(field: Tensor, pair: Tensor, predict: Callable[[Tensor], Tensor]) -> Tensor:
-    """The field with half of what the network finds left after it.
+def predict_twice(pair: Tensor, predict: Callable[[Tensor], Tensor]) -> Tensor:
+    """The mean of a predicted field and of a second one, which starts from the broad part of the first.
 
-    The second look is shifted by a voxel, so that the errors of strided layers partly cancel.
+    Going on from the whole field would sharpen its edges twice, until they fold. The second look is shifted by a
+    voxel, so that the errors of strided layers partly cancel.
     """
-    dims = field.shape[1]
-    again = F.pad(torch.cat([warp_image(pair[:, :1], field), pair[:, 1:]], 1), (1, 0) * dims, mode="replicate")
-    return compose_fields(field, F.pad(predict(again), (-1, 0) * dims) / 2)
+    field = predict(pair)
+    dims, broad = field.shape[1], gaussian_smooth(field, _BROAD_VOXELS)
+    again = F.pad(torch.cat([warp_image(pair[:, :1], broad), pair[:, 1:]], 1), (1, 0) * dims, mode="replicate")
+    return (field + compose_fields(broad, F.pad(predict(again), (-1, 0) * dims))) / 2
 
 
 def _field_like(mapping: WorldMapping, grid: Grid, image: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ class WorkingSpace:
         stages: the model's default stages.
         similarity: what the affine and refinement stages optimise.
         unfold: whether any folds in the network's field are smoothed away.
-        second_pass: whether the network looks again at its own result, and corrects it.
+        second_pass: whether the network looks twice, the second time from the broad part of its first field.
         template: a coarse mean of aligned training scans over the working grid, if training aligned them.
     """
 

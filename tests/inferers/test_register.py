@@ -12,6 +12,7 @@ from monai_surfreg.data.volumes import grid_of
 from monai_surfreg.errors import InputError
 from monai_surfreg.geometry import integrate_velocity, jacobian_determinant, resize_field
 from monai_surfreg.geometry.grids import Grid, affine_matrix, resample_to_grid
+from monai_surfreg.inferers.registration import predict_twice
 from monai_surfreg.transforms import ApplyDisplacement
 from tests.helpers import read_rows, run_bundle, smooth_field
 
@@ -48,6 +49,15 @@ def test_a_brain_that_touches_the_edge_of_its_scan_is_not_torn(tmp_path):
     images = write_demo_scans(tmp_path, spacing=2.5).parent / "images"
     field = register(images / "demo00.nii.gz", images / "demo01.nii.gz").warp
     assert jacobian_determinant(field.as_tensor()[None]).max() < 8
+
+
+def test_a_second_look_adds_half_of_what_the_first_left():
+    def halfway(pair):
+        return torch.cat([(pair[:, 1:] - pair[:, :1]) / 2, torch.zeros_like(pair[:, 1:])], 1)
+
+    ramp = torch.arange(40.0)[:, None].expand(1, 1, 40, 9)
+    field = predict_twice(torch.cat([ramp, ramp + 4], 1), halfway)
+    torch.testing.assert_close(field[0, :, :30], torch.tensor([2 + 1 / 2, 0])[:, None, None].expand(2, 30, 9))
 
 
 def test_a_scan_against_itself_stays_put(pair):
