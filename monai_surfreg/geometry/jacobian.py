@@ -152,7 +152,7 @@ def inverted_volume(field: Tensor) -> Tensor:
     return volume / (2 * math.factorial(dims))
 
 
-def remove_folds(field: Tensor, margin: float = 0.03, most_rounds: int = 80) -> Tensor:
+def remove_folds(field: Tensor, margin: float = 0.02, most_rounds: int = 80) -> Tensor:
     """Smooth a field around the voxels whose determinant is below ``margin``, until none is. The rest is kept.
 
     It starts gently, since a field folds just where it follows a boundary closely, and widens for stubborn folds.
@@ -162,6 +162,6 @@ def remove_folds(field: Tensor, margin: float = 0.03, most_rounds: int = 80) -> 
         if not squeezed.any():
             break
         widening = (done / 25) ** 2
-        share = gaussian_smooth(squeezed.to(field.dtype), 1.0 + widening).mul_(5 + 50 * widening).clamp_(max=1)
+        share = gaussian_smooth(squeezed.to(field.dtype), 0.7 + widening).mul_(2 + 50 * widening).clamp_(max=1)
         field = torch.lerp(field, gaussian_smooth(field, 0.6 + widening), share)
     return field
