@@ -113,7 +113,7 @@ def test_reading_ahead_keeps_the_order_and_passes_errors_on():
     ids=["symtrans", "pyramid", "sit"],
 )
 def test_torch_compile_captures_each_network_whole(build, shape):
-    network, inputs = build(), torch.rand(1, *shape)
+    network, inputs = build().double(), torch.rand(1, *shape).double()  # the two differ in the order of their sums
     for weight in network.parameters():
         torch.nn.init.normal_(weight, std=0.1)
     torch.testing.assert_close(
