@@ -16,10 +16,10 @@ from monai.networks.layers import Conv
 from torch import Tensor, nn
 
 from monai_surfreg.networks.attention import attend
-from monai_surfreg.networks.convolution import convolve
+from monai_surfreg.networks.convolution import convolve_depthwise
 
 NORM_EPS = 1e-6
-_MOST_LOOPED_WINDOWS = 12
+_MOST_CONVOLVED_TAPS = 2**11
 
 
 def tokens_to_image(tokens: Tensor) -> Tensor:
@@ -35,8 +35,8 @@ def image_to_tokens(image: Tensor) -> Tensor:
 class TokenReduction(nn.Module):
     """A depthwise convolution with kernel ``stride + 1`` that sums up a window of tokens in one.
 
-    It is computed as products and sums, since a depthwise backward pass is very slow. The published kernels are
-    about as large as the whole token grid, so with few windows only the taps that meet a token are multiplied.
+    The published kernels are about as large as the whole token grid, and lie mostly in its padding. Such large ones
+    are applied window by window, with only the taps that meet a token.
     """
 
     def __init__(self, spatial_dims: int, channels: int, stride: int) -> None:
@@ -47,17 +47,15 @@ class TokenReduction(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         """``(B, *spatial, C)`` to ``(B, windows, C)``."""
         stride, padding = self.stride, self.stride // 2
+        sizes = [int(size) for size in tokens.shape[1:-1]]
         # An odd stride leaves a single token without a whole window; it gets the partial one.
-        starts = [
-            range(-padding, max(int(size) + padding - stride, 1 - padding), stride) for size in tokens.shape[1:-1]
-        ]
-        if math.prod([len(along) for along in starts]) <= _MOST_LOOPED_WINDOWS:
+        if (stride + 1) ** len(sizes) > _MOST_CONVOLVED_TAPS:
+            starts = [range(-padding, max(size + padding - stride, 1 - padding), stride) for size in sizes]
             return torch.stack([self._reduce_window(tokens, corner) for corner in itertools.product(*starts)], 1)
-        windows = F.pad(tokens, [0, 0] + [padding, stride] * len(starts))
-        for axis, along in enumerate(starts, 1):
-            windows = windows.unfold(axis, stride + 1, stride).narrow(axis, 0, len(along)).transpose(-1, -2)
-        taps = self.weight.flatten(1).T.to(tokens.dtype).contiguous()
-        return (windows.reshape(tokens.shape[0], -1, *taps.shape) * taps).sum(2)
+        if stride % 2 and 1 in sizes:
+            tokens = F.pad(tokens, [0, 0, *(amount for size in reversed(sizes) for amount in (0, int(size == 1)))])
+        reduced = convolve_depthwise(tokens_to_image(tokens), self.weight, None, stride, padding)
+        return image_to_tokens(reduced).flatten(1, -2)
 
     def _reduce_window(self, tokens: Tensor, corner: tuple[int, ...]) -> Tensor:
         taps = image_to_tokens(self.weight.transpose(0, 1))
@@ -106,10 +104,8 @@ class CEMSA(nn.Module):
         return self.project(attend(queries, keys, values)).view(tokens.shape)
 
     def _queries(self, tokens: Tensor) -> Tensor:
-        # The two convolutions as the one dense kernel that they amount to: a depthwise backward pass is slower.
-        weight = self.pointwise.weight * self.depthwise.weight.transpose(0, 1)
-        bias = (self.pointwise.weight.flatten(1) * self.depthwise.bias).sum(1) + self.pointwise.bias
-        return image_to_tokens(convolve(tokens_to_image(tokens), weight, bias)).flatten(1, -2)
+        filtered = convolve_depthwise(tokens_to_image(tokens), self.depthwise.weight, self.depthwise.bias, 1, 1)
+        return F.linear(image_to_tokens(filtered).flatten(1, -2), self.pointwise.weight.flatten(1), self.pointwise.bias)
 
 
 class CEMSABlock(nn.Module):

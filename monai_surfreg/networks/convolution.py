@@ -1,4 +1,4 @@
-"""Convolutions with kernel 3 and padding 1."""
+"""Convolutions, arranged so that they reach the fast kernels."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ from monai_surfreg.geometry.capture import runs_eagerly_on_cpu
 # Its other kernel is up to six times slower.
 _LARGEST_SLOW_INPUT = 20480
 _LEAST_HALVED_VOXELS = 256  # below that, rearranging the weights for oneDNN costs more than it saves
+_GROUP_WIDTH = 16  # float32 lanes of a 512-bit register
 
 
 def convolve(image: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1) -> Tensor:
-    """``(B, in_channels, *spatial)`` to ``(B, out_channels, *spatial / stride)``, in 2-D or 3-D."""
+    """Kernel 3 and padding 1: ``(B, in_channels, *spatial)`` to ``(B, out_channels, *spatial / stride)``."""
     if image.ndim == 4:
         return F.conv2d(image, weight, bias, stride, 1)
     if not _is_faster_in_halves(image):
@@ -39,6 +40,21 @@ def _is_faster_in_halves(image: Tensor) -> bool:
         and image.shape[:4].numel() <= _LARGEST_SLOW_INPUT
         and image.shape[2:].numel() >= _LEAST_HALVED_VOXELS
     )
+
+
+def convolve_depthwise(image: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int) -> Tensor:
+    """Each channel of a ``(B, C, *spatial)`` image with its own kernel, from ``(C, 1, *kernel)`` weights.
+
+    The gradient of such weights is many times slower than that of a grouped convolution, so for training they
+    become the diagonal of one.
+    """
+    groups = channels = int(weight.shape[0])
+    if torch.is_grad_enabled() and weight.requires_grad:
+        width = math.gcd(channels, _GROUP_WIDTH)
+        groups = channels // width
+        diagonal = torch.eye(width, dtype=weight.dtype, device=weight.device).repeat(groups, 1)
+        weight = weight * diagonal.view(channels, width, *[1] * (image.ndim - 2))
+    return (F.conv2d if image.ndim == 4 else F.conv3d)(image, weight, bias, stride, padding, groups=groups)
 
 
 class _VolumeConvolution(nn.Conv3d):

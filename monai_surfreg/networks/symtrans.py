@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from monai_surfreg.geometry.capture import runs_eagerly_on_cpu
 from monai_surfreg.networks.cemsa import NORM_EPS, CEMSABlock, image_to_tokens, tokens_to_image
-from monai_surfreg.networks.convolution import conv3
+from monai_surfreg.networks.convolution import conv3, convolve
 from monai_surfreg.networks.described import DescribedNetwork
 from monai_surfreg.networks.layers import (
     ChannelsLastInstanceNorm,
@@ -147,5 +147,10 @@ class SymTrans(DescribedNetwork):
             fused = self.fusions[level](_join(skips[level], self.expansions[level](features)))
             features = self.decoders[level](fused)
         features = self.decode_half(_join(half, self.upsample_half(features)))
-        features = self.decode_full(_join(full, self.upsample_full(features)))
-        return self.output(self.head(features))
+        return self.output(self.head(self._decode_full(full, self.upsample_full(features))))
+
+    def _decode_full(self, skip: Tensor, upsampled: Tensor) -> Tensor:
+        # Convolving each half spares the network's largest tensor, and its weights' gradient takes half the time.
+        for_skip, for_upsampled = self.decode_full.get_parameter("weight").chunk(2, 1)
+        decoded = convolve(skip, for_skip, self.decode_full.get_parameter("bias"))
+        return decoded.add_(convolve(channels_last(crop_like(upsampled, skip)), for_upsampled))

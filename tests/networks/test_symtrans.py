@@ -54,8 +54,8 @@ def cemsa_as_published(module, tokens, stride):
     return module.project(torch.cat([(q @ k.mT / 2).softmax(-1) @ v for q, k, v in heads], -1)).view(tokens.shape)
 
 
-@pytest.mark.parametrize("shape", [(6, 7, 9), (13, 8)])
-@pytest.mark.parametrize("stride", [1, 2, 3, 4, 8, 16])
+@pytest.mark.parametrize("shape", [(6, 7, 19), (13, 8)])
+@pytest.mark.parametrize("stride", [1, 2, 3, 4, 8, 13, 16])
 def test_cemsa_computes_the_published_layer_and_its_gradient(shape, stride):
     module, tokens = CEMSA(8, 2, stride, len(shape)).double(), torch.randn(2, *shape, 8).double().requires_grad_()
     ours, expected = module(tokens), cemsa_as_published(module, tokens, stride)
