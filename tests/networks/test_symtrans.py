@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from monai_surfreg.checkpoint import load_network
 from monai_surfreg.geometry import integrate_velocity
 from monai_surfreg.networks import CEMSA, SymTrans, build_network
+from monai_surfreg.networks.cemsa import TokenReduction
 
 
 def randomised(network):
@@ -37,6 +38,14 @@ def test_the_authors_weights_give_the_authors_field(real_data, tmp_path, mode):
         ]
     error = np.abs(field.numpy() - np.load(real_data / "symtrans_published/expected.npz")[mode])
     assert (error if mode == "displacement" else error[:, 1:-1, 1:-1, 1:-1]).max() < 1e-4
+
+
+@pytest.mark.parametrize("stride", [3, 13])
+def test_an_odd_stride_gives_a_single_slice_its_partial_window(stride):
+    module, tokens = TokenReduction(3, 8, stride).double(), torch.randn(2, 1, 15, 6, 8).double()
+    padded = F.pad(tokens.movedim(-1, 1), (0, 0, 0, 0, 0, 1))
+    expected = F.conv3d(padded, module.weight, None, stride, stride // 2, groups=8)
+    torch.testing.assert_close(module(tokens), expected.flatten(2).mT)
 
 
 def cemsa_as_published(module, tokens, stride):
