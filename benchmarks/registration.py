@@ -7,8 +7,8 @@ from monai.utils import optional_import
 
 from benchmarks.timing import Cost, measure, run_config
 from monai_surfreg import register
+from monai_surfreg.cohorts.pairs import read_pairs
 from monai_surfreg.data import ScanCohort
-from monai_surfreg.data.pairs import read_pairs
 from monai_surfreg.inferers import RegistrationInferer
 from monai_surfreg.transforms import LoadPaird
 

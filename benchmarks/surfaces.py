@@ -10,7 +10,7 @@ from monai.transforms import Compose
 
 from benchmarks.timing import measure
 from monai_surfreg.data import write_surface
-from monai_surfreg.geometry.icosphere import icosphere
+from monai_surfreg.geometry.sphere.icosphere import icosphere
 from monai_surfreg.transforms import ExtractIcospherePatches, LoadSurface, ResampleSphere
 from tests.helpers import irregular_sphere, save_mesh
 

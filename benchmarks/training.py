@@ -9,8 +9,8 @@ from monai.networks.nets import ViT, VoxelMorph
 
 from benchmarks.timing import bundle_iteration, measure
 from monai_surfreg.data import ScanCohort
-from monai_surfreg.data.tables import write_table
 from monai_surfreg.inferers import AutocastInferer
+from monai_surfreg.io.tables import write_table
 from monai_surfreg.losses import GradientLoss
 from monai_surfreg.networks import SymTrans
 

@@ -1,7 +1,7 @@
 """Model files that describe themselves.
 
 A file is a flat state dict. Beside the network's tensors it holds ``_model.description`` (JSON as ``uint8``: format
-version, architecture, arguments, preprocessing) and fitted arrays as ``_model.fitted.<name>``. Loading never
+version, task, architecture, arguments, preprocessing) and fitted arrays as ``_model.fitted.<name>``. Loading never
 executes anything: it uses ``weights_only``, and looks the class up in a fixed table.
 """
 
@@ -18,16 +18,22 @@ import torch
 from torch import Tensor
 
 from monai_surfreg.errors import InputError, reading
-from monai_surfreg.files import atomic_path
 from monai_surfreg.networks.architectures import ARCHITECTURES, architecture_of
 from monai_surfreg.networks.described import EXTRAS_PREFIX, DescribedNetwork
 from monai_surfreg.networks.symtrans_weights import convert_authors_weights
+from monai_surfreg.runtime.files import atomic_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUN_KEY = f"{EXTRAS_PREFIX}run"
 _DESCRIPTION_KEY = f"{EXTRAS_PREFIX}description"
 _FITTED_PREFIX = f"{EXTRAS_PREFIX}fitted."
 _FITTED_TOLERANCE = 0.05
+_TASKS_IN_VERSION_1 = {"sit": "phenotypes", "masked_patches": "pretraining"}  # all others register
+_PURPOSES = {
+    "registration": "a registration model, for the symtrans bundle",
+    "phenotypes": "a SiT, for the sit bundle",
+    "pretraining": "only pretrained; give it to the sit bundle's train.json as --pretrained first",
+}
 _AUTHORS_PREPROCESSING = {
     "spatial_size": [96, 112, 96],
     "spacing": None,
@@ -41,16 +47,28 @@ class TrainedModel:
     """A network with all that is needed to feed it.
 
     Attributes:
+        network: one of ``ARCHITECTURES``.
         preprocessing: settings as JSON values and fitted statistics as tensors, by name.
+        task: ``"registration"``, ``"phenotypes"`` or ``"pretraining"``; by default the network's.
     """
 
     network: DescribedNetwork
     preprocessing: dict[str, Any] = field(default_factory=dict)
+    task: str = ""
+
+    def __post_init__(self) -> None:
+        self.task = self.task or self.network.task
+
+    def check_task(self, path: str | Path, *tasks: str) -> None:
+        """Raise an :class:`InputError` that names ``path`` unless this model is for one of the ``tasks``."""
+        if self.task not in tasks:
+            raise InputError(f"{path} is not for {tasks[0]}: it is {_PURPOSES[self.task]}")
 
     def describe(self) -> dict[str, Any]:
         """Everything but the tensors, as it reads back from JSON."""
         description = {
             "format_version": FORMAT_VERSION,
+            "task": self.task,
             "architecture": architecture_of(self.network),
             "arguments": self.network.arguments,
             "preprocessing": {name: value for name, value in self.preprocessing.items() if name not in self._fitted},
@@ -112,13 +130,16 @@ def state_to_model(state: Mapping[str, Any], path: str | Path, diffeomorphic: bo
     """:func:`load_model`, for what :func:`read_state` has read from ``path``."""
     with reading(path, "model file"):
         if is_model_state(state):
-            description = json.loads(state[_DESCRIPTION_KEY].numpy().tobytes())
-            if description["format_version"] > FORMAT_VERSION:
-                raise InputError(f"{path} was written by a newer monai_surfreg; upgrade to read it")
+            description = _migrate(json.loads(state[_DESCRIPTION_KEY].numpy().tobytes()), path)
             weights = state
         elif weights := convert_authors_weights(state.get("state_dict", state)):
             arguments = {"diffeomorphic": diffeomorphic}
-            description = {"architecture": "symtrans", "arguments": arguments, "preprocessing": _AUTHORS_PREPROCESSING}
+            description = {
+                "task": "registration",
+                "architecture": "symtrans",
+                "arguments": arguments,
+                "preprocessing": _AUTHORS_PREPROCESSING,
+            }
         else:
             raise InputError(f"{path} is neither a model of monai_surfreg nor one of the SymTrans authors' code")
         with torch.device("meta"):  # a description alone must not be able to fill the memory
@@ -127,7 +148,16 @@ def state_to_model(state: Mapping[str, Any], path: str | Path, diffeomorphic: bo
     fitted = {
         name.removeprefix(_FITTED_PREFIX): value for name, value in state.items() if name.startswith(_FITTED_PREFIX)
     }
-    return TrainedModel(network.float().eval(), description["preprocessing"] | fitted)
+    return TrainedModel(network.float().eval(), description["preprocessing"] | fitted, description["task"])
+
+
+def _migrate(description: dict[str, Any], path: str | Path) -> dict[str, Any]:
+    """A description of any released format version, in the present one."""
+    if description["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{path} was written by a newer monai_surfreg; upgrade to read it")
+    if description["format_version"] == 1:
+        return description | {"task": _TASKS_IN_VERSION_1.get(description["architecture"], "registration")}
+    return description
 
 
 def load_network(path: str | Path, diffeomorphic: bool = False) -> DescribedNetwork:

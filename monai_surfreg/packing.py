@@ -5,20 +5,18 @@ from __future__ import annotations
 import json
 import shutil
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import monai
 import numpy as np
 import torch
 
 from monai_surfreg import __version__
 from monai_surfreg.bundles import bundle_path
 from monai_surfreg.checkpoint import TrainedModel, load_model
-from monai_surfreg.data.phenotypes import Phenotypes
+from monai_surfreg.cohorts.phenotypes import Phenotypes
 from monai_surfreg.errors import InputError
-from monai_surfreg.networks import SiT
-from monai_surfreg.pretrained import refuse_if_only_pretrained
 
 _README = """# {name}
 
@@ -40,7 +38,7 @@ def pack_model(checkpoint: str | Path, folder: str | Path, diffeomorphic: bool =
         diffeomorphic: as for ``load_model``.
     """
     model, folder = load_model(checkpoint, diffeomorphic), Path(folder)
-    refuse_if_only_pretrained(model, checkpoint)
+    model.check_task(checkpoint, "registration", "phenotypes")
     if not model.preprocessing:
         raise InputError(f"{checkpoint} records no preprocessing; pack a model that train.json wrote")
     if folder.exists():
@@ -53,7 +51,7 @@ def pack_model(checkpoint: str | Path, folder: str | Path, diffeomorphic: bool =
 
 
 def _write_bundle(model: TrainedModel, root: Path) -> None:
-    description, source = model.describe(), bundle_path("sit" if isinstance(model.network, SiT) else "symtrans")
+    description, source = model.describe(), bundle_path("sit" if model.task == "phenotypes" else "symtrans")
     shutil.copytree(source, root / "configs")
     metadata = _metadata(model, json.loads((source / "metadata.json").read_text()))
     own_model = {"checkpoint": "$(@bundle_root or '.') + '/models/model.pt'"}
@@ -77,7 +75,7 @@ def _metadata(model: TrainedModel, metadata: dict[str, Any]) -> dict[str, Any]:
     """The bundle's metadata with this model's shapes and channels, and this environment's versions."""
     inputs, outputs = metadata["network_data_format"]["inputs"], metadata["network_data_format"]["outputs"]
     image, prediction, settings = inputs["image"], outputs["pred"], model.preprocessing
-    if isinstance(model.network, SiT):
+    if model.task == "phenotypes":
         phenotypes = Phenotypes(**settings["phenotypes"])
         image |= _channels(settings["channels"]) | {"spatial_shape": settings["patch_shape"]}
         if phenotypes.confounds:
@@ -87,7 +85,7 @@ def _metadata(model: TrainedModel, metadata: dict[str, Any]) -> dict[str, Any]:
         size = image["spatial_shape"] = settings["spatial_size"]
         prediction |= _channels([f"voxels along axis {axis}" for axis in range(len(size))]) | {"spatial_shape": size}
     versions = {
-        "monai_version": monai.__version__,
+        "monai_version": version("monai"),
         "pytorch_version": torch.__version__,
         "numpy_version": np.__version__,
     }

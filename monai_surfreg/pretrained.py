@@ -26,15 +26,8 @@ def pretrained_model(source: str | Path | None) -> TrainedModel | None:
     if not is_model_state(state := read_state(source)):
         return None
     model = state_to_model(state, source)
-    if not isinstance(model.network, SiT | MaskedPatchPredictor):
-        raise InputError(f"{source} is not a SiT; give a model file from the sit bundle")
+    model.check_task(source, "phenotypes", "pretraining")
     return model
-
-
-def refuse_if_only_pretrained(model: TrainedModel, path: str | Path) -> None:
-    """A model from ``pretrain.json`` predicts nothing yet."""
-    if isinstance(model.network, MaskedPatchPredictor):
-        raise InputError(f"{path} is only pretrained; give it to train.json as --pretrained first")
 
 
 def _read_weights(source: str | Path, size: str) -> dict[str, Tensor]:

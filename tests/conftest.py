@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from monai_surfreg.data.demo_scans import write_demo_scans
-from monai_surfreg.data.demo_surfaces import write_demo_surfaces
+from monai_surfreg.cohorts.demo_scans import write_demo_scans
+from monai_surfreg.cohorts.demo_surfaces import write_demo_surfaces
 
 
 def pytest_addoption(parser):

@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 
 from monai_surfreg.errors import find_input_error
 from monai_surfreg.geometry import gaussian_smooth
-from monai_surfreg.geometry.grids import affine_matrix
+from monai_surfreg.geometry.volume.grids import affine_matrix
 
 ROOT = Path(__file__).parents[1]
 BUNDLES = ROOT / "bundles"

@@ -23,6 +23,14 @@ def test_a_file_rebuilds_its_network_and_preprocessing(model, tmp_path):
     torch.testing.assert_close(loaded.preprocessing, model.preprocessing)
 
 
+def test_a_file_states_its_task(model, tmp_path):
+    model.save(tmp_path / "model.pt")
+    description = json.loads(torch.load(tmp_path / "model.pt")["_model.description"].numpy().tobytes())
+    assert (description["format_version"], description["task"]) == (2, "registration")
+    with pytest.raises(InputError, match="it is a registration model"):
+        load_model(tmp_path / "model.pt").check_task("model.pt", "phenotypes")
+
+
 def test_a_sit_keeps_its_confound_statistics(tmp_path):
     network, inputs = (
         SiT(1, 2, num_patches=4, patch_vertices=3, num_confounds=1, depth=1),

@@ -11,10 +11,10 @@ from monai_surfreg import register
 from monai_surfreg.data import training_loader
 from monai_surfreg.data.loading import ReadAhead
 from monai_surfreg.engines import KeyedBatch, build_optimizer
-from monai_surfreg.geometry.labels import index_labels_without_waiting
-from monai_surfreg.inferers import Refinement
+from monai_surfreg.geometry.volume.labels import index_labels_without_waiting
 from monai_surfreg.losses import LocalCorrelationLoss, MaskedPatchLoss, RegistrationLoss
 from monai_surfreg.networks import MaskedPatchPredictor, PyramidSymTrans, SiT, build_network
+from monai_surfreg.registration.refine import Refinement
 from monai_surfreg.transforms import ExtractIcospherePatchesd, RandPerturbPaird, RandWarpSphered
 from tests.helpers import SMALL_SYMTRANS, read_rows, run_bundle
 

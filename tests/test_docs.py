@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from monai_surfreg.__main__ import list_options
-from monai_surfreg.launch.options import OPTIONS
+from monai_surfreg.cli.main import list_options
+from monai_surfreg.jobs.options import OPTIONS
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "tutorials/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -21,25 +21,30 @@ def test_an_example_runs_and_its_assertions_hold(code, tmp_path, monkeypatch):
     exec(code, {})
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_options_and_links_exist(page):
-    text = page.read_text()
-    assert set(re.findall(r"--([a-z_]+)[ `]", text)) <= {
-        *OPTIONS,
-        "config_file",
-        "help",
-        "only",
-        *MONAI_OPTIONS.split(),
-    }
-    assert all((page.parent / link).exists() for link in re.findall(r"\]\((?!http)([^)#]+)", text))
+def test_the_options_that_pages_name_exist():
+    named = {name for page in PAGES for name in re.findall(r"--([a-z_]+)[ `]", page.read_text())}
+    assert named - {"config_file", "help", "only", *MONAI_OPTIONS.split()} == set(OPTIONS)
+
+
+def test_links_lead_to_files_and_to_every_page():
+    links = [page.parent / link for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    assert [link for link in links if not link.exists()] == []
+    assert {link.resolve() for link in links} >= set(PAGES[1:])
 
 
 def test_the_list_of_options_is_current():
     assert f"{list_options('symtrans')}\n\n{list_options('sit')}" in (ROOT / "docs/options.md").read_text()
 
 
+def test_every_example_is_found():
+    assert len(EXAMPLES) == sum(page.read_text().count("```py") for page in PAGES) > 0
+
+
 def test_the_python_page_names_what_exists():
-    for modules, names in re.findall(r"^\| (`.*?) \| (`.*) \|$", (ROOT / "docs/python.md").read_text(), re.MULTILINE):
+    table = (ROOT / "docs/python.md").read_text().split("|---|---|\n")[1].split("\n\n")[0]
+    rows = re.findall(r"^\| (`.*?) \| (`.*) \|$", table, re.MULTILINE)
+    assert len(rows) == len(table.splitlines()) > 0
+    for modules, names in rows:
         paths = [f"monai_surfreg.{name}".removesuffix(".monai_surfreg") for name in re.findall(r"`(\w+)`", modules)]
         known = {name for path in paths for name in dir(importlib.import_module(path))}
-        assert set(re.findall(r"`(\w+)`", names)) <= known
+        assert set() < set(re.findall(r"`(\w+)`", names)) <= known

@@ -7,7 +7,7 @@ import sys
 from monai.bundle import ComponentLocator, ConfigParser
 
 import monai_surfreg
-from monai_surfreg.launch.options import OPTIONS
+from monai_surfreg.jobs.options import OPTIONS
 from tests.helpers import BUNDLES, ROOT
 
 MODULES = list(pkgutil.walk_packages(monai_surfreg.__path__, "monai_surfreg."))
@@ -33,7 +33,7 @@ def test_every_subpackage_is_installed():
 
 
 def test_nifti_needs_no_itk(demo_scans):
-    script = "import sys; sys.modules['itk'] = None; import monai_surfreg.launch, monai_surfreg.data as d"
+    script = "import sys; sys.modules['SimpleITK'] = None; import monai_surfreg.launch, monai_surfreg.data as d"
     script += "; print(d.read_volume(sys.argv[1]).ndim)"
     assert (
         subprocess.check_output([sys.executable, "-c", script, demo_scans / "images/demo00.nii.gz"], text=True) == "4\n"

@@ -1,12 +1,12 @@
-"""Readers and writers, manifests, sampling and the demo cohorts."""
+"""Readers and writers of ``MetaTensor``s, cohorts, datasets and loaders."""
 
-from monai_surfreg.data.displacements import read_displacement, write_displacement
+from monai_surfreg.cohorts.pairs import next_of_another_person, select_pairs
+from monai_surfreg.cohorts.scan_cohort import ScanCohort
+from monai_surfreg.cohorts.surface_cohort import SurfaceCohort
 from monai_surfreg.data.loading import cache_cases, training_loader, validation_loader
-from monai_surfreg.data.pairs import PairDataset, is_symmetric, next_of_another_person, select_pairs
-from monai_surfreg.data.scan_cohort import ScanCohort
-from monai_surfreg.data.surface_cohort import SurfaceCohort
+from monai_surfreg.data.pairs import PairDataset, is_symmetric
 from monai_surfreg.data.surfaces import read_surface, write_surface
-from monai_surfreg.data.volumes import read_labels, read_volume, write_volume
+from monai_surfreg.data.volumes import read_displacement, read_labels, read_volume, write_displacement, write_volume
 
 __all__ = [
     "PairDataset",

@@ -10,13 +10,13 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
-from monai.data import Dataset, PersistentDataset
+from monai.data import Dataset
 from torch.utils.data import DataLoader
 
-from monai_surfreg.data.manifests import Case, inspect_cases
+from monai_surfreg.cohorts.manifests import Case, inspect_cases
 from monai_surfreg.devices import select_device
-from monai_surfreg.distributed import own_rank, own_share, rank_count
-from monai_surfreg.workers import free_memory
+from monai_surfreg.runtime.limits import free_memory
+from monai_surfreg.runtime.ranks import own_rank, own_share, rank_count
 
 _MEMORY_SHARE = 0.4
 _LONGEST_SHUFFLE = 2**16
@@ -28,13 +28,18 @@ class Counter(Protocol):
     step: int
 
 
-class _TemporaryDiskCache(PersistentDataset):
-    """MONAI's disk cache in a folder that lasts as long as the dataset, so that it is never stale."""
+class _TemporaryDiskCache(Dataset):
+    """Prepared cases in a folder that lasts as long as the dataset, so that it is never stale."""
 
-    def __init__(self, cases: Sequence[Case], transform: Any) -> None:
+    def __init__(self, cases: Sequence[Case], prepare: Callable) -> None:
         self.folder = tempfile.TemporaryDirectory(prefix="monai_surfreg-")
-        super().__init__(cases, transform, self.folder.name)
-        inspect_cases(cases, lambda case: len(self._cachecheck(case)), "Preparing")
+
+        def store(case: Case) -> str:
+            with tempfile.NamedTemporaryFile(dir=self.folder.name, delete=False) as stream:
+                torch.save(prepare(case), stream)
+            return stream.name
+
+        super().__init__(inspect_cases(cases, store, "Preparing"), torch.load)
 
 
 def cache_cases(

@@ -1,154 +1,95 @@
-"""Reading and writing scans and label maps.
-
-A volume in memory is a channel-first ``MetaTensor``, ``(1, X, Y)`` or ``(1, X, Y, Z)``, with a 4x4 affine to RAS
-millimetres. ``LoadImage`` is not used: it can take an unset qform over a valid sform, and through ITK it accepts a
-truncated NIfTI file.
-"""
+"""Scans, label maps and displacement fields as channel-first ``MetaTensor``s with an affine to RAS millimetres."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import nibabel as nib
-import numpy as np
 import torch
-from isal import igzip
 from monai.data import MetaTensor
-from monai.data.utils import to_affine_nd
-from monai.utils import convert_to_tensor
 from torch import Tensor
 
-from monai_surfreg.errors import InputError, reading
-from monai_surfreg.files import atomic_path
-from monai_surfreg.geometry.grids import Grid, affine_matrix
-
-MAX_VOXELS = 1024**3
-RAS_TO_LPS = affine_matrix([-1, -1, 1])
-_NIBABEL_SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh", ".hdr", ".img")
-VOLUME_SUFFIXES = (*_NIBABEL_SUFFIXES[:-1], ".mha", ".mhd", ".nrrd", ".nhdr")
-_MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
+from monai_surfreg.geometry.volume.volume import Volume
+from monai_surfreg.io import transforms, volumes
 
 
-def grid_of(volume: Tensor) -> Grid:
-    """The grid of a channel-first tensor. One without an affine has 1 mm RAS voxels."""
-    affine = volume.affine.cpu().numpy() if isinstance(volume, MetaTensor) else np.eye(4)
-    return Grid((*volume.shape[1:], 1)[:3], np.asarray(to_affine_nd(3, affine)))
+def to_metatensor(volume: Volume) -> MetaTensor:
+    """A volume as a ``MetaTensor`` that shares its memory. ``Volume.from_tensor`` is the way back."""
+    meta = {} if volume.path is None else {"filename_or_obj": volume.path}
+    return MetaTensor(volume.values, affine=torch.tensor(volume.affine), meta=meta)
 
 
-def to_batch(volume: Tensor) -> Tensor:
-    """A channel-first 2-D or 3-D volume as a plain ``(1, C, X, Y, Z)`` tensor."""
-    plain = convert_to_tensor(volume)
-    return plain[None] if plain.ndim == 4 else plain[None, ..., None]
-
-
-def from_batch(batch: Tensor, like: Tensor) -> Tensor:
-    """Undo :func:`to_batch`, for values on the grid of ``like``."""
-    values = batch[0].reshape(-1, *like.shape[1:])
+def placed_like(values: Tensor, like: Tensor) -> Tensor:
+    """Channel-first ``values`` with the affine of ``like``. They stay plain if that is a plain tensor."""
     return MetaTensor(values, affine=like.affine.clone()) if isinstance(like, MetaTensor) else values
 
 
-def read_array(path: str | Path, kind: str) -> tuple[np.ndarray, np.ndarray]:
-    """All the values of an image file or a DICOM folder, spatial axes first, and their affine."""
-    with reading(path, kind):
-        array, affine = (_read_nibabel if str(path).lower().endswith(_NIBABEL_SUFFIXES) else _read_itk)(Path(path))
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"{path} holds colour or complex values; convert it to one real value a voxel")
-    if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
-        raise InputError(f"{path} has no valid voxel size or orientation; mend its header")
-    return array, affine
-
-
-def _check_size(path: Path, shape: Sequence[int]) -> None:
-    if math.prod(map(int, shape)) > MAX_VOXELS:
-        raise InputError(f"{path} claims the shape {tuple(map(int, shape))}, past the limit of {MAX_VOXELS:,} voxels")
-
-
-def _read_nibabel(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    image: Any = nib.load(path, mmap=False)
-    _check_size(path, image.shape)
-    unit = image.header.get_xyzt_units()[0] if isinstance(image, nib.Nifti1Pair) else "mm"
-    affine = affine_matrix(_MILLIMETRES.get(unit, 1.0)) @ image.affine
-    if path.suffix.lower() not in (".gz", ".mgz"):
-        return np.asarray(image.dataobj), affine
-    with igzip.open(path) as stream:  # several times as fast as the zlib that nibabel would use
-        return np.asarray(type(image).from_stream(stream).dataobj), affine
-
-
-def _read_itk(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    from monai_surfreg.data.itk_images import read_with_itk  # noqa: PLC0415 - NIfTI works without ITK
-
-    array, affine = read_with_itk(path, lambda shape: _check_size(path, shape))
-    return array, RAS_TO_LPS @ affine
-
-
-def _read_single(path: str | Path, kind: str) -> tuple[np.ndarray, np.ndarray]:
-    array, affine = read_array(path, kind)
-    if math.prod(array.shape[3:]) > 1:
-        raise InputError(f"{path} has shape {array.shape}: a time series or a colour image; extract one volume from it")
-    if sum(size > 1 for size in array.shape) < 2:
-        raise InputError(f"{path} has shape {array.shape}, which is neither a slice nor a volume")
-    return array.reshape(array.shape[:3], order="F"), affine
-
-
-def to_volume(array: np.ndarray, affine: np.ndarray, path: str | Path) -> MetaTensor:
-    """A channel-first array from ``path`` as a ``MetaTensor``."""
-    return MetaTensor(
-        torch.from_numpy(array).contiguous(), affine=torch.tensor(affine), meta={"filename_or_obj": str(path)}
-    )
-
-
 def read_volume(path: str | Path, fill: float | None = None) -> MetaTensor:
-    """A scan as float32 in its own units. NaN and infinite voxels become ``fill``, by default the lowest value."""
-    array, affine = _read_single(path, "scan")
-    is_whole, array = array.dtype.kind != "f", array.astype(np.float32)
-    if not is_whole and not (finite := np.isfinite(array)).all():
-        array[~finite] = array[finite].min() if fill is None and finite.any() else fill or 0
-    return to_volume(array[None], affine, path)
+    """Read a scan.
+
+    Args:
+        path: an image file or a DICOM folder.
+        fill: what NaN and infinite voxels become; by default the lowest value.
+
+    Returns:
+        ``(1, *spatial)`` float32 values in the scan's own units.
+
+    Raises:
+        InputError: if the file is missing, broken, too large, a time series or in colour.
+    """
+    return to_metatensor(volumes.read_volume(path, fill))
 
 
 def read_labels(path: str | Path) -> MetaTensor:
-    """A label map as int32. NaN voxels become background."""
-    array, affine = _read_single(path, "label map")
-    if array.dtype.kind == "f":
-        array = np.nan_to_num(array)
-        if np.abs(array - array.round()).max() > 1e-3:
-            raise InputError(f"{path} holds fractions, so it is no label map; resample labels by nearest neighbour")
-        array = array.round()
-    if max(int(array.max()), -int(array.min())) >= 2**31:
-        raise InputError(f"{path} holds label ids past the limit of {2**31 - 1:,}")
-    return to_volume(array.astype(np.int32)[None], affine, path)
+    """Read a label map.
+
+    Args:
+        path: an image file.
+
+    Returns:
+        ``(1, *spatial)`` int32 ids. NaN voxels become background.
+
+    Raises:
+        InputError: as :func:`read_volume`, and for values that are no whole numbers below 2^31.
+    """
+    return to_metatensor(volumes.read_labels(path))
 
 
-def write_nifti(path: str | Path, array: np.ndarray, affine: np.ndarray, intent: str = "none") -> None:
-    """Write ``.nii`` or ``.nii.gz`` with the same qform and sform, but for any shear, which a qform cannot hold."""
-    if not str(path).endswith((".nii", ".nii.gz")):
-        raise InputError(f"{path} must end in .nii or .nii.gz")
-    image = nib.Nifti1Image(array, affine, dtype=array.dtype)
-    image.set_qform(affine, "scanner")
-    image.set_sform(affine, "scanner")
-    image.header.set_xyzt_units("mm")
-    image.header.set_intent(intent)
-    # zlib would take longer over a 1 mm field than the registration does.
-    with atomic_path(path) as partial, partial.open("wb") as file:
-        name = Path(path).name
-        with igzip.IGzipFile(name, "wb", 1, file) if name.endswith(".gz") else file as stream:
-            image.to_stream(stream)
+def read_displacement(path: str | Path) -> MetaTensor:
+    """Read a displacement field.
 
+    Args:
+        path: a NIfTI file from this package, ITK or ANTs.
 
-def to_file_order(values: Tensor) -> np.ndarray:
-    """The same values with the first axis fastest in memory, as NIfTI stores them. torch transposes fastest."""
-    return convert_to_tensor(values).detach().permute(*reversed(range(values.ndim))).contiguous().cpu().numpy().T
+    Returns:
+        ``(N, *spatial)`` displacements in voxels of the field's own grid.
+
+    Raises:
+        InputError: if the file is no such field, or holds NaN.
+    """
+    return to_metatensor(transforms.read_displacement(path))
 
 
 def write_volume(path: str | Path, volume: Tensor) -> None:
-    """Write a one-channel volume: float32, or for labels the narrowest usual integer type that holds them."""
-    values = convert_to_tensor(volume)[0]
-    dtype = torch.float32
-    if not values.is_floating_point():
-        lowest, highest = map(int, values.aminmax())
-        types = (torch.uint8, torch.int16, torch.int32, torch.int64)
-        dtype = next(dtype for dtype in types if torch.iinfo(dtype).min <= lowest and highest <= torch.iinfo(dtype).max)
-    write_nifti(path, to_file_order(values.to(dtype)), grid_of(volume).affine)
+    """Write a scan as float32, or labels as the narrowest usual integer type that holds them.
+
+    Args:
+        path: ends in ``.nii`` or ``.nii.gz``.
+        volume: ``(1, *spatial)``. A plain tensor gets 1 mm RAS voxels.
+
+    Raises:
+        InputError: for another suffix.
+    """
+    volumes.write_volume(path, Volume.from_tensor(volume))
+
+
+def write_displacement(path: str | Path, field: Tensor) -> None:
+    """Write a displacement field as ITK and ANTs read it.
+
+    Args:
+        path: ends in ``.nii`` or ``.nii.gz``.
+        field: ``(N, *spatial)`` in voxels, with the fixed image's affine.
+
+    Raises:
+        InputError: for another suffix, or a field that holds NaN.
+    """
+    transforms.write_displacement(path, Volume.from_tensor(field))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from monai_surfreg.distributed import rank_count
+from monai_surfreg.runtime.ranks import rank_count
 
 
 @dataclass

@@ -17,10 +17,10 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from monai_surfreg.devices import select_device
-from monai_surfreg.distributed import largest_of_ranks, own_rank, rank_count
 from monai_surfreg.engines.batches import KeyedBatch
 from monai_surfreg.engines.budget import Budget
 from monai_surfreg.errors import InputError
+from monai_surfreg.runtime.ranks import largest_of_ranks, own_rank, rank_count
 
 
 class BudgetTrainer(SupervisedTrainer):
@@ -79,7 +79,8 @@ class BudgetTrainer(SupervisedTrainer):
             self.on(IterationEvents.BACKWARD_COMPLETED)(
                 lambda: nn.utils.clip_grad_norm_(parameters, max_grad_norm, foreach=True)
             )
-        self._register_handlers(train_handlers)
+        for handler in train_handlers:
+            handler.attach(self)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._end_round)
 
     def mean_loss(self, last: int | None = None) -> float:

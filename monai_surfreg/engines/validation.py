@@ -15,8 +15,8 @@ from monai.utils import CommonKeys
 from torch import Tensor, nn
 
 from monai_surfreg.devices import select_device
-from monai_surfreg.distributed import gather_from_ranks, rank_count
 from monai_surfreg.engines.batches import KeyedBatch
+from monai_surfreg.runtime.ranks import gather_from_ranks, rank_count
 
 _HIGHER_IS_BETTER = ("dice",)
 

@@ -13,9 +13,9 @@ from ignite.engine import Events
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from monai_surfreg.data.tables import write_table
-from monai_surfreg.distributed import own_rank
 from monai_surfreg.engines.training import BudgetTrainer
+from monai_surfreg.io.tables import write_table
+from monai_surfreg.runtime.ranks import own_rank
 from monai_surfreg.visualize.curves import plot_history
 
 logger = logging.getLogger(__name__)

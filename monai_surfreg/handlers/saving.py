@@ -15,9 +15,9 @@ import torch
 from ignite.engine import Events
 
 from monai_surfreg.checkpoint import RUN_KEY, TrainedModel, read_state, state_to_model
-from monai_surfreg.distributed import gather_from_ranks, largest_of_ranks, own_rank, rank_count
 from monai_surfreg.engines import BudgetTrainer, Validator
 from monai_surfreg.errors import InputError
+from monai_surfreg.runtime.ranks import gather_from_ranks, largest_of_ranks, own_rank, rank_count
 
 logger = logging.getLogger(__name__)
 

@@ -10,16 +10,16 @@ import torch
 from ignite.engine import Engine, Events
 
 from monai_surfreg.checkpoint import load_model
-from monai_surfreg.data.pairs import cohort_pairs
-from monai_surfreg.data.scan_cohort import ScanCohort
-from monai_surfreg.data.scans import Scan
-from monai_surfreg.distributed import own_rank
+from monai_surfreg.cohorts.pairs import cohort_pairs
+from monai_surfreg.cohorts.scan_cohort import ScanCohort
+from monai_surfreg.cohorts.scans import load_pair
 from monai_surfreg.errors import InputError
 from monai_surfreg.geometry import sample_image
-from monai_surfreg.geometry.mapping import WorldMapping, field_to_other_grid
-from monai_surfreg.inferers.registration import RegistrationInferer
-from monai_surfreg.metrics.validation import shared_label_dice
-from monai_surfreg.transforms.pairs import LoadPaird
+from monai_surfreg.geometry.volume.mapping import WorldMapping, field_to_other_grid
+from monai_surfreg.registration.pipeline import Pipeline
+from monai_surfreg.registration.scan import Scan
+from monai_surfreg.reports.overlap import shared_label_dice
+from monai_surfreg.runtime.ranks import own_rank
 
 logger = logging.getLogger(__name__)
 
@@ -56,19 +56,19 @@ class StageChoiceHandler:
         """Compare, and rewrite the model file."""
         model = load_model(self.path)
         stages = [stage for stage in model.preprocessing["stages"] if stage != "refine"]
-        inferer = RegistrationInferer(model, stages, device=engine.state.device, precision=self.precision)  # type: ignore[attr-defined]
+        pipeline = Pipeline(model, stages, device=engine.state.device, precision=self.precision)  # type: ignore[attr-defined]
         pairs = [
             pair for pair in cohort_pairs(self.cohort, "validation") if {"moving_label", "fixed_label"} <= set(pair)
         ]
         scores: list[tuple[float, float]] = []
         for pair in pairs[: self.max_pairs]:
-            moving, fixed = inferer.scans(LoadPaird()(pair))
+            moving, fixed = pipeline.scans(load_pair(pair))
             try:
-                plain = inferer.find_mapping(moving, fixed)
+                plain = pipeline.find_mapping(moving, fixed)
             except InputError as error:
                 logger.warning("%s is left out of the choice of stages: %s", pair["id"], error)
                 continue
-            refined = inferer.refinement(moving, fixed, plain, inferer.similarity)
+            refined = pipeline.refinement(moving, fixed, plain)
             scores += zip(_dice(moving, fixed, plain), _dice(moving, fixed, refined), strict=True)
         helps = not self.label_weight
         if scores:

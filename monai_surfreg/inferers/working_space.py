@@ -1,105 +1,21 @@
-"""The grid and intensity range in which a network sees every scan."""
+"""A registration model's preprocessing as a transform."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-import torch
 from monai.transforms import Transform
 from torch import Tensor
 
-from monai_surfreg.data.scans import ROBUST_PERCENTILES, Scan, load_scan
-from monai_surfreg.errors import InputError
-from monai_surfreg.geometry.grids import Grid, affine_matrix, squeeze_flat
-from monai_surfreg.inferers.affine import align_affine
-
-
-@dataclass(frozen=True)
-class WorkingSpace:
-    """A registration model's preprocessing, which its file carries.
-
-    Attributes:
-        spatial_size: voxels along R, A and S; two numbers for slices.
-        spacing: millimetres along the same axes. None stretches each scan's array to ``spatial_size`` as it is
-            stored, which is what the SymTrans authors did.
-        percentiles: the foreground intensities that become 0 and 1.
-        stages: the model's default stages.
-        similarity: what the affine and refinement stages optimise.
-        unfold: whether any folds in the network's field are smoothed away.
-        second_pass: whether the network looks twice, the second time from the broad part of its first field.
-        template: a coarse mean of aligned training scans over the working grid, if training aligned them.
-    """
-
-    spatial_size: Sequence[int]
-    spacing: Sequence[float] | None
-    percentiles: Sequence[float] = ROBUST_PERCENTILES
-    stages: Sequence[str] = ("network",)
-    similarity: str = "lncc"
-    unfold: bool = False
-    second_pass: bool = False
-    template: Tensor | None = None
-
-    @property
-    def spatial_dims(self) -> int:
-        """2 or 3."""
-        return len(self.spatial_size)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The arguments that rebuild this space."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    def centred_on(self, grid: Grid) -> Grid:
-        """The working grid in the middle of a scan's field of view."""
-        if grid.is_flat != (self.spatial_dims == 2):
-            raise InputError(f"the model is {self.spatial_dims}-D, but the scan has shape {grid.shape}")
-        shape = (*self.spatial_size, 1)[:3]
-        if self.spacing is None:
-            return grid.resized(shape)
-        steps = working_axes(grid) * (*self.spacing, 1)[:3]
-        centred = Grid.centred(shape, steps, grid.centre)
-        # Where the two lattices are alike but half a voxel apart, a shift saves the blur of interpolating.
-        inverse = grid.matrix_to(centred)
-        alike = np.isclose(np.abs(inverse[:3, :3]).max(1), 1, atol=1e-4) & np.isclose(
-            inverse[:3, 3] % 1, 0.5, atol=1e-3
-        )
-        return Grid(centred.shape, centred.affine @ affine_matrix(1, 0.5 * alike))
-
-    def aligned_to(self, scan: Scan) -> Grid:
-        """The working grid where it makes the scan look like the template; centred if there is none."""
-        centred = self.centred_on(scan.grid)
-        if self.template is None:
-            return centred
-        template = Scan(centred.resized(self.template.shape), self.template[None, None].to(scan.image))
-        return centred.moved(align_affine(scan, template, self.similarity))
-
-    def place_pair(self, moving: Scan, fixed: Scan, align: bool) -> tuple[Grid, Grid]:
-        """The working grid in each scan. If they are aligned, then to the template as in training, or to each other."""
-        if not align:
-            return self.centred_on(moving.grid), self.centred_on(fixed.grid)
-        grid = self.aligned_to(fixed)
-        if self.template is None:
-            return grid.moved(align_affine(moving, fixed, self.similarity)), grid
-        return self.aligned_to(moving), grid
-
-
-def working_axes(grid: Grid) -> np.ndarray:
-    """The working grid's axes for a scan: R, A and S, or those of a slice's own plane."""
-    return grid.upright_axes if grid.is_flat else np.eye(3)
-
-
-def read_scan(case: Mapping[str, Any], percentiles: Sequence[float]) -> Scan:
-    """A case's ``image``, ``label`` and ``mask`` files."""
-    return Scan.from_volumes(load_scan(case["image"], case.get("label"), case.get("mask")), percentiles)
+from monai_surfreg.registration.working_space import WorkingSpace
 
 
 class ToWorkingSpaced(Transform):
     """Reads a case's ``image``, ``label`` and ``mask`` files, and gives plain tensors on the working grid.
 
     Args:
+        space: from ``fit_working_space``.
         labels: whether items have a ``label``. It is all background for a case without one.
     """
 
@@ -107,13 +23,5 @@ class ToWorkingSpaced(Transform):
         self.space, self.labels = space, labels
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Tensor]:
-        """One case."""
-        scan = read_scan(data, self.space.percentiles)
-        try:
-            scan = scan.on(self.space.aligned_to(scan))
-        except InputError as error:
-            raise InputError(f"{data['image']}: {error}") from error
-        item = {"image": scan.image, "mask": scan.valid}
-        if self.labels:
-            item["label"] = torch.zeros_like(scan.image, dtype=torch.int32) if scan.label is None else scan.label
-        return {key: squeeze_flat(values)[0].contiguous() for key, values in item.items()}
+        """See :meth:`WorkingSpace.prepare`."""
+        return self.space.prepare(data, self.labels)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from monai_surfreg.geometry.separable import local_mean
+from monai_surfreg.geometry.volume.separable import local_mean
 from monai_surfreg.losses.image_loss import Comparison, ImageLoss, standardise, weighted_mean
 
 

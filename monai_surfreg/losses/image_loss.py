@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from monai_surfreg.geometry.precision import at_least_float32, without_autocast
+from monai_surfreg.runtime.precision import at_least_float32, without_autocast
 
 Comparison = Callable[[Tensor, Tensor | None], Tensor]
 

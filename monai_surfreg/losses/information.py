@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from monai_surfreg.geometry.precision import at_least_float32
 from monai_surfreg.losses.image_loss import Comparison, ImageLoss
+from monai_surfreg.runtime.precision import at_least_float32
 
 
 class JointHistogramLoss(ImageLoss):

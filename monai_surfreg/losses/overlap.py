@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from monai_surfreg.geometry.fields import check_field
-from monai_surfreg.geometry.labels import index_labels, index_labels_without_waiting
-from monai_surfreg.geometry.sampling import field_to_positions
+from monai_surfreg.geometry.volume.fields import check_field
+from monai_surfreg.geometry.volume.labels import index_labels, index_labels_without_waiting
+from monai_surfreg.geometry.volume.sampling import field_to_positions
 
 
 class WarpedDiceLoss(nn.Module):

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from monai_surfreg.geometry import jacobian_determinant
-from monai_surfreg.geometry.capture import runs_eagerly_on_cpu
-from monai_surfreg.geometry.fields import check_field
-from monai_surfreg.geometry.jacobian import determinants_below
-from monai_surfreg.geometry.precision import at_least_float32
+from monai_surfreg.geometry.volume.fields import check_field
+from monai_surfreg.geometry.volume.jacobian import determinants_below
+from monai_surfreg.runtime.capture import runs_eagerly_on_cpu
+from monai_surfreg.runtime.precision import at_least_float32
 
 
 class _MeanSquaredDifference(torch.autograd.Function):

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from torch import Tensor
 
 from monai_surfreg.errors import InputError
-from monai_surfreg.geometry.precision import at_least_float32
 from monai_surfreg.losses.correlation import LocalCorrelationLoss
 from monai_surfreg.losses.image_loss import Comparison, ImageLoss, weighted_mean
 from monai_surfreg.losses.information import JointHistogramLoss
 from monai_surfreg.losses.mind import MindLoss
+from monai_surfreg.runtime.precision import at_least_float32
 
 
 class SquaredErrorLoss(ImageLoss):

@@ -3,23 +3,10 @@
 from __future__ import annotations
 
 import torch
-from monai.utils import convert_to_tensor
 from torch import Tensor
 
-from monai_surfreg.geometry.labels import index_labels
 from monai_surfreg.metrics.per_case import MeanOverCases
-
-
-def dice_per_label(warped: Tensor, fixed: Tensor) -> dict[int, float]:
-    """Dice of each id but 0 that occurs in either of two label maps of one shape."""
-    if warped.shape != fixed.shape:
-        raise ValueError(f"the label maps differ in shape: {tuple(warped.shape)} and {tuple(fixed.shape)}")
-    ids, index = index_labels(torch.stack([convert_to_tensor(warped), convert_to_tensor(fixed)]).flatten(1))
-    volume = index.flatten().bincount(minlength=len(ids))
-    # Voxels that disagree are counted in an extra bin, which is quicker than selecting the others.
-    overlap = torch.where(index[0] == index[1], index[0], len(ids)).bincount(minlength=len(ids))[: len(ids)]
-    present = (volume > 0) & (ids != 0)
-    return dict(zip(ids[present].tolist(), (2 * overlap[present].double() / volume[present]).tolist(), strict=True))
+from monai_surfreg.reports.overlap import dice_per_label
 
 
 class LabelDiceMetric(MeanOverCases):

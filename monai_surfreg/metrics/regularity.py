@@ -6,8 +6,8 @@ import torch
 from monai.utils import convert_to_tensor
 from torch import Tensor
 
-from monai_surfreg.geometry import count_folds, jacobian_determinant
-from monai_surfreg.geometry.jacobian import inverted_volume
+from monai_surfreg.geometry import count_folds
+from monai_surfreg.geometry.volume.jacobian import inverted_volume, log_jacobian
 from monai_surfreg.metrics.per_case import MeanOverCases
 
 
@@ -36,7 +36,7 @@ class LogJacobianStdMetric(MeanOverCases):
     """The standard deviation of log det J, which is 0 for an affine map. A fold counts as a determinant of 1e-9."""
 
     def _compute_tensor(self, y_pred: Tensor, y: Tensor | None = None, **kwargs: object) -> Tensor:
-        logarithm = jacobian_determinant(convert_to_tensor(y_pred)).clamp(min=1e-9).log()
+        logarithm = log_jacobian(convert_to_tensor(y_pred))
         return torch.stack([case.std(correction=0) for case in _counted(logarithm, y)])[:, None]
 
 

@@ -7,15 +7,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from monai_surfreg.cohorts.phenotypes import Phenotypes
 from monai_surfreg.geometry import count_folds, warp_image
-from monai_surfreg.geometry.labels import label_ids
-from monai_surfreg.metrics.overlap import dice_per_label
-
-
-def shared_label_dice(moving: Tensor, warped: Tensor, fixed: Tensor) -> dict[int, float]:
-    """Dice of the ids that the moving and the fixed map both hold. A label that the warp erased scores 0."""
-    shared = set(label_ids(moving).tolist()) & set(label_ids(fixed).tolist())
-    return {label: dice for label, dice in dice_per_label(warped, fixed).items() if label in shared}
+from monai_surfreg.reports.overlap import shared_label_dice
 
 
 class RegistrationScores:
@@ -34,3 +28,26 @@ class RegistrationScores:
             "dice": torch.stack([torch.tensor([*shared_label_dice(*case).values()]).mean() for case in cases]),
             **scores,
         }
+
+
+class PhenotypeScores:
+    """Validation scores for a batch: the mean absolute error in the targets' units, or the loss and the accuracy.
+
+    Several targets are ranked by their standardised error, so that none dominates by its unit.
+    """
+
+    def __init__(self, phenotypes: Phenotypes) -> None:
+        self.phenotypes = phenotypes
+
+    def __call__(self, output: Tensor, target: Tensor) -> dict[str, Tensor]:
+        """The network's output and the encoded target."""
+        if self.phenotypes.classes:  # accuracy moves in steps too coarse to rank models on a small split
+            return {
+                "loss": -output.log_softmax(1).gather(1, target[:, None])[:, 0],
+                "accuracy": output.argmax(1) == target,
+            }
+        errors = (self.phenotypes.decode(output) - self.phenotypes.decode(target)).abs().unbind(1)
+        scores = {
+            name.replace("target", "mae", 1): error for name, error in zip(self.phenotypes.targets, errors, strict=True)
+        }
+        return scores if len(scores) == 1 else {"standardized_mae": (output - target).abs().mean(1), **scores}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch.nn.functional as F
 from torch import Tensor
 
-from monai_surfreg.geometry.capture import runs_eagerly_on_cpu
+from monai_surfreg.runtime.capture import runs_eagerly_on_cpu
 
 _MOST_PLAIN_KEYS = 512
 

@@ -11,25 +11,13 @@ import math
 
 import torch
 import torch.nn.functional as F
-from monai.networks.blocks import MLPBlock
-from monai.networks.layers import Conv
 from torch import Tensor, nn
 
 from monai_surfreg.networks.attention import attend
 from monai_surfreg.networks.convolution import convolve_depthwise
+from monai_surfreg.networks.layers import CONVOLUTIONS, NORM_EPS, TokenMLP, image_to_tokens, tokens_to_image
 
-NORM_EPS = 1e-6
 _MOST_CONVOLVED_TAPS = 2**11
-
-
-def tokens_to_image(tokens: Tensor) -> Tensor:
-    """A ``(B, C, *spatial)`` view of ``(B, *spatial, C)`` tokens."""
-    return tokens.movedim(-1, 1)
-
-
-def image_to_tokens(image: Tensor) -> Tensor:
-    """A ``(B, *spatial, C)`` view of a ``(B, C, *spatial)`` image."""
-    return image.movedim(1, -1)
 
 
 class TokenReduction(nn.Module):
@@ -42,7 +30,7 @@ class TokenReduction(nn.Module):
     def __init__(self, spatial_dims: int, channels: int, stride: int) -> None:
         super().__init__()
         self.stride = stride
-        self.weight = Conv[Conv.CONV, spatial_dims](channels, channels, stride + 1, groups=channels, bias=False).weight
+        self.weight = CONVOLUTIONS[spatial_dims](channels, channels, stride + 1, groups=channels, bias=False).weight
 
     def forward(self, tokens: Tensor) -> Tensor:
         """``(B, *spatial, C)`` to ``(B, windows, C)``."""
@@ -81,7 +69,7 @@ class CEMSA(nn.Module):
             raise ValueError(
                 f"need heads that divide channels and reduction >= 1, got {num_heads}, {channels}, {reduction}"
             )
-        conv = Conv[Conv.CONV, spatial_dims]
+        conv = CONVOLUTIONS[spatial_dims]
         self.num_heads = num_heads
         self.depthwise = conv(channels, channels, 3, padding=1, groups=channels)
         self.pointwise = conv(channels, channels, 1)
@@ -118,7 +106,7 @@ class CEMSABlock(nn.Module):
         self.norm1 = nn.LayerNorm(channels, NORM_EPS)
         self.attention = CEMSA(channels, num_heads, reduction, spatial_dims)
         self.norm2 = nn.LayerNorm(channels, NORM_EPS)
-        self.mlp = MLPBlock(channels, mlp_ratio * channels)
+        self.mlp = TokenMLP(channels, mlp_ratio * channels)
 
     def forward(self, tokens: Tensor) -> Tensor:
         """``(B, *spatial, C)`` to the same shape."""

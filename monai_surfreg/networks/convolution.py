@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from monai_surfreg.geometry.capture import runs_eagerly_on_cpu
+from monai_surfreg.runtime.capture import runs_eagerly_on_cpu
 
 # torch gives a lone float32 volume to oneDNN only if its channels, height and width multiply to more than this.
 # Its other kernel is up to six times slower.

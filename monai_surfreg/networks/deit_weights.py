@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from huggingface_hub import hf_hub_download
 from torch import Tensor
 
 from monai_surfreg.errors import InputError
@@ -15,6 +14,8 @@ _RENAMED = {".attn.qkv.": ".qkv.", ".attn.proj.": ".project.", ".fc1.": ".linear
 
 def download_deit(size: str) -> str:
     """The path of that size's weights in the Hugging Face cache."""
+    from huggingface_hub import hf_hub_download  # noqa: PLC0415 - slow to import
+
     repository = f"timm/deit_{size}_patch16_224.fb_in1k"
     try:
         return hf_hub_download(repository, "model.safetensors")

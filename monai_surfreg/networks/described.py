@@ -15,7 +15,10 @@ class DescribedNetwork(nn.Module):
 
     Attributes:
         arguments: the constructor's arguments, which must be expressible in JSON.
+        task: what a model of this network is for: ``"registration"``, ``"phenotypes"`` or ``"pretraining"``.
     """
+
+    task = "registration"
 
     def __init__(self, arguments: dict[str, Any]) -> None:
         super().__init__()

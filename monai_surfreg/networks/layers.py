@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import torch
 import torch.nn.functional as F
-from monai.networks.layers import Conv
 from torch import Tensor, nn
 
 from monai_surfreg.geometry import gaussian_smooth, integrate_velocity
-from monai_surfreg.geometry.precision import at_least_float32
-from monai_surfreg.networks.cemsa import NORM_EPS, image_to_tokens, tokens_to_image
+from monai_surfreg.runtime.precision import at_least_float32
+
+NORM_EPS = 1e-6
+CONVOLUTIONS: dict[int, type[nn.Conv2d | nn.Conv3d]] = {2: nn.Conv2d, 3: nn.Conv3d}  # by spatial dimensions
 
 
 def zeroed(layer: nn.Module) -> nn.Module:
@@ -51,7 +52,9 @@ class Doubling(nn.Module):
 
     def __init__(self, spatial_dims: int, in_channels: int, out_channels: int, bias: bool = False) -> None:
         super().__init__()
-        layer = Conv[Conv.CONVTRANS, spatial_dims](in_channels, out_channels, 2, 2, bias=bias)
+        layer = (nn.ConvTranspose2d if spatial_dims == 2 else nn.ConvTranspose3d)(
+            in_channels, out_channels, 2, 2, bias=bias
+        )
         self.weight, self.bias = layer.weight, layer.bias
 
     def forward(self, image: Tensor) -> Tensor:
@@ -62,6 +65,25 @@ class Doubling(nn.Module):
         order = [axis + offset for axis in range(1, dims + 1) for offset in (0, dims)]
         tokens = tokens.unflatten(-1, (*[2] * dims, -1)).permute(0, *order, -1)
         return tokens_to_image(tokens.reshape(image.shape[0], *(2 * size for size in image.shape[2:]), -1))
+
+
+class TokenMLP(nn.Module):
+    """A transformer's two-layer perceptron, with the tensor names of MONAI's ``MLPBlock``.
+
+    Args:
+        width: of the tokens.
+        hidden_width: between the two layers.
+        dropout: rate after each layer.
+    """
+
+    def __init__(self, width: int, hidden_width: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.linear1, self.linear2 = nn.Linear(width, hidden_width), nn.Linear(hidden_width, width)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """``(..., width)`` to the same shape."""
+        return self.dropout(self.linear2(self.dropout(F.gelu(self.linear1(tokens)))))
 
 
 class FieldOutput(nn.Module):
@@ -94,3 +116,13 @@ def crop_like(image: Tensor, like: Tensor) -> Tensor:
     for axis in range(2, image.ndim):
         image = image if image.shape[axis] == like.shape[axis] else image.narrow(axis, 0, like.shape[axis])
     return image
+
+
+def image_to_tokens(image: Tensor) -> Tensor:
+    """A ``(B, *spatial, C)`` view of a ``(B, C, *spatial)`` image."""
+    return image.movedim(1, -1)
+
+
+def tokens_to_image(tokens: Tensor) -> Tensor:
+    """A ``(B, C, *spatial)`` view of ``(B, *spatial, C)`` tokens."""
+    return tokens.movedim(-1, 1)

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from monai_surfreg.networks.cemsa import NORM_EPS
 from monai_surfreg.networks.described import DescribedNetwork
+from monai_surfreg.networks.layers import NORM_EPS
 from monai_surfreg.networks.sit import SiT
 
 _MASKED_SHARE, _SWAPPED_SHARE = 0.8, 0.1
@@ -25,6 +25,8 @@ class MaskedPatchPredictor(DescribedNetwork):
         encoder: the :class:`SiT` to train in place, or the arguments of a new one.
         mask_ratio: the share of the patches that is chosen.
     """
+
+    task = "pretraining"
 
     def __init__(self, encoder: SiT | Mapping[str, Any], mask_ratio: float = 0.5) -> None:
         encoder = encoder if isinstance(encoder, SiT) else SiT(**encoder)

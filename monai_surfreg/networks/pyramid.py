@@ -6,25 +6,27 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
-from monai.networks.layers import Conv
 from torch import Tensor, nn
 
 from monai_surfreg.geometry import compose_fields, gaussian_smooth, resize_field, warp_image
-from monai_surfreg.geometry.jacobian import central_differences
-from monai_surfreg.geometry.precision import at_least_float32
-from monai_surfreg.networks.cemsa import CEMSABlock, image_to_tokens, tokens_to_image
+from monai_surfreg.geometry.volume.jacobian import central_differences
+from monai_surfreg.networks.cemsa import CEMSABlock
 from monai_surfreg.networks.convolution import conv3
 from monai_surfreg.networks.described import DescribedNetwork
 from monai_surfreg.networks.layers import (
+    CONVOLUTIONS,
     ChannelsLastInstanceNorm,
     Doubling,
     FieldOutput,
     channels_last,
     check_pair,
     crop_like,
+    image_to_tokens,
     pad_to_multiple,
+    tokens_to_image,
     zeroed,
 )
+from monai_surfreg.runtime.precision import at_least_float32
 
 _HEAD_WIDTH = 16
 _DETAIL_SMOOTHING = 0.5
@@ -109,7 +111,7 @@ class PyramidSymTrans(DescribedNetwork):
             (1, *widths[:-1]), widths, (*widths[1:], 0), depths, reductions, strict=True
         ):
             # An even kernel keeps each coarse voxel in the middle of its fine ones, where resize_field expects it.
-            halve = Conv[Conv.CONV, spatial_dims](
+            halve = CONVOLUTIONS[spatial_dims](
                 below, width, 4 if below == 1 else 2, 2, padding=int(below == 1), bias=False
             )
             layers = halve, ChannelsLastInstanceNorm(), nn.LeakyReLU(0.1), conv3(spatial_dims, width, width)

@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from monai_surfreg.geometry.precision import without_autocast
-from monai_surfreg.networks.cemsa import NORM_EPS
 from monai_surfreg.networks.described import DescribedNetwork
+from monai_surfreg.networks.layers import NORM_EPS
 from monai_surfreg.networks.transformer import EncoderBlock
+from monai_surfreg.runtime.precision import without_autocast
 
 HEADS_BY_SIZE = {"tiny": 3, "small": 6, "base": 12}
 _HEAD_WIDTH = 64
@@ -47,6 +47,8 @@ class SiT(DescribedNetwork):
         position_std: spread of the learned positions at the start. Large ones keep each token's place distinct through
             all blocks, so that a small cohort can teach what a value means in each region.
     """
+
+    task = "phenotypes"
 
     def __init__(
         self,

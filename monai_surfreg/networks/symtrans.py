@@ -8,19 +8,22 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from monai_surfreg.geometry.capture import runs_eagerly_on_cpu
-from monai_surfreg.networks.cemsa import NORM_EPS, CEMSABlock, image_to_tokens, tokens_to_image
+from monai_surfreg.networks.cemsa import CEMSABlock
 from monai_surfreg.networks.convolution import conv3, convolve
 from monai_surfreg.networks.described import DescribedNetwork
 from monai_surfreg.networks.layers import (
+    NORM_EPS,
     ChannelsLastInstanceNorm,
     Doubling,
     FieldOutput,
     channels_last,
     check_pair,
     crop_like,
+    image_to_tokens,
+    tokens_to_image,
     zeroed,
 )
+from monai_surfreg.runtime.capture import runs_eagerly_on_cpu
 
 _MOST_KEPT_TOKENS = 2**16  # beyond that, a block is computed again in the backward pass, to save gigabytes
 

@@ -6,11 +6,10 @@ training, and it cannot compute the regression token alone.
 
 from __future__ import annotations
 
-from monai.networks.blocks import MLPBlock
 from torch import Tensor, nn
 
 from monai_surfreg.networks.attention import attend, attention_matrix
-from monai_surfreg.networks.cemsa import NORM_EPS
+from monai_surfreg.networks.layers import NORM_EPS, TokenMLP
 
 
 class EncoderBlock(nn.Module):
@@ -23,7 +22,7 @@ class EncoderBlock(nn.Module):
         self.qkv = nn.Linear(width, 3 * width)
         self.project = nn.Linear(width, width)
         self.norm2 = nn.LayerNorm(width, NORM_EPS)
-        self.mlp = MLPBlock(width, 4 * width, dropout)
+        self.mlp = TokenMLP(width, 4 * width, dropout)
 
     def forward(self, tokens: Tensor, first_only: bool = False) -> Tensor:
         """``(B, N, width)`` to the same shape, or with ``first_only`` to the first token's ``(B, 1, width)``."""

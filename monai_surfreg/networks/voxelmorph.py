@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from monai.networks.nets import VoxelMorphUNet
 from torch import Tensor
 
 from monai_surfreg.networks.described import DescribedNetwork
@@ -21,6 +20,8 @@ class VoxelMorphBaseline(DescribedNetwork):
         self, spatial_dims: int = 3, diffeomorphic: bool = False, field_smoothing: float = 0.0, field_gain: float = 1.0
     ) -> None:
         super().__init__(locals())
+        from monai.networks.nets import VoxelMorphUNet  # noqa: PLC0415 - the other networks load without MONAI
+
         self.spatial_dims = spatial_dims
         self.unet = VoxelMorphUNet(spatial_dims, 2, 32, channels=(16, 32, 32, 32, 32, 32), final_conv_channels=(16, 16))
         zeroed([layer for layer in self.unet.modules() if hasattr(layer, "kernel_size")][-1])

@@ -11,10 +11,10 @@ import torch
 from monai.transforms import Transform
 from torch import Tensor
 
-from monai_surfreg.data.manifests import Case, id_to_filename
-from monai_surfreg.data.meshes import get_sphere
-from monai_surfreg.data.surfaces import read_maps, write_surface
-from monai_surfreg.geometry.barycentric import resample_sphere
+from monai_surfreg.cohorts.manifests import Case, id_to_filename
+from monai_surfreg.geometry.sphere.barycentric import resample_sphere
+from monai_surfreg.io.meshes import get_sphere
+from monai_surfreg.io.surfaces import read_maps, write_surface
 from monai_surfreg.visualize.surface_maps import plot_surface_maps
 
 

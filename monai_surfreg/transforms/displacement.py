@@ -13,17 +13,15 @@ import torch
 from monai.config import KeysCollection, NdarrayOrTensor
 from monai.data import MetaTensor
 from monai.transforms import Transform
-from monai.utils import convert_to_tensor, ensure_tuple_rep
+from monai.utils import ensure_tuple_rep
 from torch import Tensor
 
-from monai_surfreg.data.displacements import write_displacement
-from monai_surfreg.data.volumes import from_batch, grid_of, to_batch
+from monai_surfreg.data.volumes import placed_like, write_displacement
 from monai_surfreg.errors import InputError
-from monai_surfreg.geometry.fields import check_field
-from monai_surfreg.geometry.grids import Grid
-from monai_surfreg.geometry.mapping import field_to_other_grid
-from monai_surfreg.geometry.precision import at_least_float32
-from monai_surfreg.geometry.sampling import MODES, sample_image
+from monai_surfreg.geometry.volume.fields import check_field
+from monai_surfreg.geometry.volume.sampling import MODES
+from monai_surfreg.geometry.volume.volume import Volume
+from monai_surfreg.runtime.precision import at_least_float32
 from monai_surfreg.transforms.dictionary import NamedOutputTransform
 from monai_surfreg.transforms.saving import FileSaver, SaveKeysTransform
 
@@ -46,23 +44,20 @@ class ApplyDisplacement(Transform):
     def __call__(self, image: NdarrayOrTensor, field: NdarrayOrTensor) -> Tensor:  # type: ignore[override]
         """The ``(C, *field.shape[1:])`` warped image, with the field's affine."""
         image, field = torch.as_tensor(image), torch.as_tensor(field)
-        displacement = at_least_float32(convert_to_tensor(field))[None]
-        check_field(displacement)
-        if not displacement.sum().isfinite():
+        moving, displacement = Volume.from_tensor(image), Volume.from_tensor(field)
+        check_field(displacement.values[None])
+        if not at_least_float32(displacement.values).sum().isfinite():
             raise InputError("the field holds NaN or infinite displacements")
         in_world = isinstance(image, MetaTensor) and isinstance(field, MetaTensor)
         if image.ndim != field.ndim and not in_world:
             raise ValueError(
                 f"the image must be channel-first: it has shape {tuple(image.shape)}, the field {tuple(field.shape)}"
             )
-        fixed = grid_of(field)
-        moving = grid_of(image) if in_world else Grid(grid_of(image).shape, fixed.affine)
-        positions = field_to_other_grid(displacement, fixed, moving)
-        values = to_batch(image).to(positions.device)
-        mode = self.mode or ("linear" if values.is_floating_point() else "nearest")
+        if not in_world:
+            moving = Volume(moving.values, displacement.affine)
         # A bare field of the image's shape lies on the image's grid.
         like = image if not isinstance(field, MetaTensor) and image.shape[1:] == field.shape[1:] else field
-        return from_batch(sample_image(values, positions, mode, self.fill), like)
+        return placed_like(moving.warped_by(displacement, self.mode, self.fill).values, like)
 
 
 class ApplyDisplacementd(NamedOutputTransform):

@@ -11,7 +11,7 @@ from monai.transforms import MapTransform, Transform
 from monai.utils import convert_to_tensor
 from torch import Tensor
 
-from monai_surfreg.data.volumes import from_batch
+from monai_surfreg.data.volumes import placed_like
 from monai_surfreg.geometry import count_folds, jacobian_determinant
 from monai_surfreg.transforms.dictionary import NamedOutputTransform
 
@@ -21,7 +21,7 @@ class JacobianDeterminant(Transform):
 
     def __call__(self, data: NdarrayOrTensor) -> Tensor:
         """The determinants, with the field's affine."""
-        return from_batch(jacobian_determinant(convert_to_tensor(data)[None]), torch.as_tensor(data))
+        return placed_like(jacobian_determinant(convert_to_tensor(data)[None])[0], torch.as_tensor(data))
 
 
 class JacobianDeterminantd(NamedOutputTransform):

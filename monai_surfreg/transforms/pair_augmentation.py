@@ -11,8 +11,8 @@ from monai.config import KeysCollection
 from monai.transforms import MapTransform, Randomizable
 from torch import Tensor
 
-from monai_surfreg.geometry.sampling import matrix_to_positions, sample_image
-from monai_surfreg.geometry.separable import resize_image
+from monai_surfreg.geometry.volume.sampling import matrix_to_positions, sample_image
+from monai_surfreg.geometry.volume.separable import resize_image
 
 _MOST_SHIFT, _DISTORTION, _BENDING, _LOG_GAMMA, _MOST_NOISE = 1.5, 0.05, 0.7, 0.25, 0.03
 _BEND_VOXELS = 12

@@ -8,7 +8,7 @@ from monai.utils import convert_to_tensor
 from torch import Tensor
 
 from monai_surfreg.errors import InputError
-from monai_surfreg.geometry.patches import extract_patches, merge_patches, mesh_level_of
+from monai_surfreg.geometry.sphere.patches import extract_patches, merge_patches, mesh_level_of
 from monai_surfreg.transforms.surface_base import EachKeyTransform, surface_meta, with_meta
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from monai.config import KeysCollection
 from monai.transforms import MapTransform, Transform
 
-from monai_surfreg.data.manifests import id_to_filename
+from monai_surfreg.cohorts.manifests import id_to_filename
 from monai_surfreg.errors import InputError
 
 

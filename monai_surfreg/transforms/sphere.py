@@ -18,10 +18,10 @@ from monai.transforms import MapTransform, Transform
 from monai.utils import convert_to_tensor
 from torch import Tensor
 
-from monai_surfreg.data.meshes import get_sphere
-from monai_surfreg.data.surfaces import parse_hemisphere
-from monai_surfreg.geometry.barycentric import MIRROR, resample_sphere
-from monai_surfreg.geometry.sphere_alignment import fit_rotation
+from monai_surfreg.geometry.sphere.alignment import fit_rotation
+from monai_surfreg.geometry.sphere.barycentric import MIRROR, resample_sphere
+from monai_surfreg.io.meshes import get_sphere
+from monai_surfreg.io.surfaces import parse_hemisphere
 from monai_surfreg.transforms.surface_base import EachKeyTransform, surface_meta, with_meta
 
 

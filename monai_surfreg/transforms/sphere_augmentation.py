@@ -18,10 +18,10 @@ from monai.utils import convert_to_tensor
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from monai_surfreg.data.meshes import get_sphere
-from monai_surfreg.geometry.icosphere import icosphere
-from monai_surfreg.geometry.sphere import Sphere
-from monai_surfreg.geometry.sphere_lookup import sample_sphere
+from monai_surfreg.geometry.sphere.icosphere import icosphere
+from monai_surfreg.geometry.sphere.lookup import sample_sphere
+from monai_surfreg.geometry.sphere.mesh import Sphere
+from monai_surfreg.io.meshes import get_sphere
 from monai_surfreg.transforms.surface_base import surface_meta, with_meta
 
 _CONTROL_LEVEL, _CONTROL_SHARPNESS = 1, 10.0  # 42 control points, each reaching about to its neighbours

@@ -11,7 +11,8 @@ from monai.config import KeysCollection, NdarrayOrTensor
 from monai.data import MetaTensor
 from monai.transforms import MapTransform, Transform
 
-from monai_surfreg.data.surfaces import SurfaceFiles, read_surface, write_surface
+from monai_surfreg.data.surfaces import read_surface, write_surface
+from monai_surfreg.io.surfaces import SurfaceFiles
 from monai_surfreg.transforms.saving import FileSaver, SaveKeysTransform
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
-from monai_surfreg.files import atomic_path
+from monai_surfreg.runtime.files import atomic_path
 
 
 def plot_history(history: Sequence[Mapping[str, float]], path: str | Path) -> None:
     """Draw the training loss and each validation score against the iteration."""
+    from matplotlib.figure import Figure  # noqa: PLC0415 - slow to import
+
     names = [name for name in history[-1] if name == "loss" or name.startswith("validation_")]
     figure = Figure(figsize=(3.6 * len(names), 3))
     figure.subplots_adjust(left=0.2 / len(names), right=0.98, bottom=0.17, wspace=0.3)

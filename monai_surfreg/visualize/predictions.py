@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from monai_surfreg.data.phenotypes import Phenotypes
-from monai_surfreg.files import atomic_path
+from monai_surfreg.cohorts.phenotypes import Phenotypes
+from monai_surfreg.runtime.files import atomic_path
 
 
 def plot_predictions(outputs: np.ndarray, targets: np.ndarray, phenotypes: Phenotypes, path: str | Path) -> None:

@@ -9,30 +9,35 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from matplotlib import colormaps
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from monai_surfreg.data.volumes import grid_of, to_batch
-from monai_surfreg.files import atomic_path
 from monai_surfreg.geometry import jacobian_determinant
-from monai_surfreg.geometry.grids import Grid, resample_to_grid, transform_points
-from monai_surfreg.geometry.mapping import centring_affine, lift_field
+from monai_surfreg.geometry.volume.grids import Grid, resample_to_grid, transform_points
+from monai_surfreg.geometry.volume.mapping import centring_affine, lift_field
+from monai_surfreg.geometry.volume.volume import Volume
+from monai_surfreg.runtime.files import atomic_path
 
 _PANEL, _HEADER, _GRID_LINES = 256, 44, 24
 # For each view, the upright axes that point right and up on the page, and the one that it looks along.
 _VIEWS = ((0, 1, 2), (0, 2, 1), (1, 2, 0))
+_DIVERGING = np.array([(0.0, 0.2, 0.4), (0.4, 0.65, 0.8), (0.97, 0.97, 0.97), (0.9, 0.5, 0.4), (0.4, 0.0, 0.1)])
 _FOLD_COLOUR = (0.0, 1.0, 0.0)
 
 
-def draw_qc(moving: Tensor, fixed: Tensor, warped: Tensor, field: Tensor, path: str | Path) -> None:
+def draw_qc(
+    moving: Tensor | Volume, fixed: Tensor | Volume, warped: Tensor | Volume, field: Tensor | Volume, path: str | Path
+) -> None:
     """Draw three central slices of the fixed scan: before, after, overlays, the deformed grid and volume change.
 
     A fold is marked wherever the line of sight meets one, so none can hide between the slices.
     """
-    moving_grid, grid = grid_of(moving), grid_of(fixed)
-    moving, fixed, warped = (to_batch(image).cpu() for image in (moving, fixed, warped))
-    field = lift_field(torch.as_tensor(field).as_subclass(Tensor)[None].cpu())
+    volumes = [
+        given if isinstance(given, Volume) else Volume.from_tensor(given) for given in (moving, fixed, warped, field)
+    ]
+    moving_grid, grid = volumes[0].grid, volumes[1].grid
+    moving, fixed, warped = (volume.batch.cpu() for volume in volumes[:3])
+    field = lift_field(volumes[3].values[None].cpu())
     determinant = jacobian_determinant(field)
     folds = transform_points(grid.affine, (determinant[0, 0] <= 0).nonzero().numpy())
     moving_range, fixed_range = _display_range(moving), _display_range(fixed)
@@ -43,9 +48,7 @@ def draw_qc(moving: Tensor, fixed: Tensor, warped: Tensor, field: Tensor, path: 
         before = _cut(moving, moving_grid, plane.moved(centring_affine(moving_grid, grid)))
         target, before, after = _grey(target, fixed_range), _grey(before, moving_range), _grey(after, moving_range)
         inside = _cut(torch.ones(1, 1, 1, 1, 1).expand(1, 1, *grid.shape), grid, plane) > 0
-        volume = (
-            colormaps["RdBu_r"](np.log2(np.maximum(change[..., 0] / float(typical), 1e-3)) / 4 + 0.5)[..., :3] * inside
-        )
+        volume = _blue_to_red(np.log2(np.maximum(change[..., 0] / float(typical), 1e-3)) / 2) * inside
         column, row = (
             transform_points(np.linalg.inv(plane.affine), folds)[:, :2].round().astype(int).clip(1, _PANEL - 2).T
         )
@@ -99,6 +102,11 @@ def _display_range(image: Tensor) -> tuple[float, float]:
 
 def _grey(values: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
     return np.clip((values - limits[0]) / (limits[1] - limits[0]), 0, 1).repeat(3, -1)
+
+
+def _blue_to_red(values: np.ndarray) -> np.ndarray:
+    """Colours for values from -1 to 1."""
+    return np.stack([np.interp(values, np.linspace(-1, 1, len(channel)), channel) for channel in _DIVERGING.T], -1)
 
 
 def _overlay(moving: np.ndarray, fixed: np.ndarray) -> np.ndarray:

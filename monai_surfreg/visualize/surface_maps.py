@@ -7,16 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
 from torch import Tensor
 
-from monai_surfreg.data.meshes import get_sphere, read_mesh
 from monai_surfreg.errors import InputError
-from monai_surfreg.files import atomic_path
-from monai_surfreg.geometry.barycentric import resample_sphere
-from monai_surfreg.geometry.icosphere import icosphere
+from monai_surfreg.geometry.sphere.barycentric import resample_sphere
+from monai_surfreg.geometry.sphere.icosphere import icosphere
+from monai_surfreg.io.meshes import get_sphere, read_mesh
+from monai_surfreg.runtime.files import atomic_path
 
 _DRAWN_LEVEL = 4  # matplotlib sorts triangles one by one, so a full mesh would take many seconds
 _VIEWS = ("lateral", "medial")
@@ -35,6 +32,9 @@ def plot_surface_maps(
     Args:
         surface: an anatomical or inflated mesh of the same vertices to draw on. By default the sphere.
     """
+    from matplotlib.cm import ScalarMappable  # noqa: PLC0415 - slow to import
+    from matplotlib.colors import Normalize  # noqa: PLC0415 - slow to import
+    from matplotlib.figure import Figure  # noqa: PLC0415 - slow to import
     from nilearn.plotting import plot_surf  # noqa: PLC0415 - slow to import
 
     source, drawn = get_sphere(sphere), icosphere(_DRAWN_LEVEL)

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from monai_surfreg.data import write_displacement
 from monai_surfreg.errors import InputError
-from monai_surfreg.geometry.icosphere import icosphere
+from monai_surfreg.geometry.sphere.icosphere import icosphere
 from tests.helpers import random_affine, read_rows, run_bundle, save_mesh, save_nifti, smooth_field
 
 LPS = np.array([-1, -1, 1])

@@ -14,11 +14,11 @@ from scipy.spatial.transform import Rotation
 
 from monai_surfreg import register
 from monai_surfreg.checkpoint import load_model
+from monai_surfreg.cohorts.demo_scans import write_demo_scans
 from monai_surfreg.data import read_volume
-from monai_surfreg.data.demo_scans import write_demo_scans
-from monai_surfreg.data.tables import write_table
 from monai_surfreg.errors import InputError
-from monai_surfreg.geometry.grids import Grid, affine_matrix, resample_to_grid
+from monai_surfreg.geometry.volume.grids import Grid, affine_matrix, resample_to_grid
+from monai_surfreg.io.tables import write_table
 from tests.helpers import SMALL_SYMTRANS, random_affine, read_rows, run_bundle, save_nifti
 
 LIA = np.array([[-1, 0, 0], [0, 0, 1], [0, -1, 0]])

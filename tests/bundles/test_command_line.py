@@ -12,7 +12,11 @@ import torch
 from monai_surfreg.checkpoint import load_model, load_network
 from tests.helpers import SMALL_SYMTRANS, command, read_rows, run_command
 
-SMALL = [word for name, value in SMALL_SYMTRANS.items() for word in (f"--{name}", value)] + ["--stages", "network"]
+SMALL = [
+    word
+    for name, value in (SMALL_SYMTRANS | {"budget::validations": 6, "stages": "network"}).items()
+    for word in (f"--{name}", value)
+]
 
 
 def assert_error(result, *phrases):
@@ -71,7 +75,7 @@ def stop_after_writing(words, path, number):
     return process.returncode
 
 
-def test_relative_paths_hold_while_itk_loads_beside_other_pairs(demo_scans, tmp_path, monkeypatch):
+def test_relative_paths_hold_while_another_pair_is_read_through_itk(demo_scans, tmp_path, monkeypatch):
     scan, label = (nib.load(demo_scans / f"{kind}/demo00.nii.gz") for kind in ("images", "labels"))
     for name, values in (("scan", scan.get_fdata()), ("label", label.get_fdata().astype("<i8"))):
         header = f"NRRD0004\ntype: {'double' if name == 'scan' else 'int64'}\ndimension: 3\nsizes: 20 24 20\n"
@@ -109,7 +113,6 @@ def test_an_absurd_header_is_refused_under_a_cap_on_memory(tmp_path):
 
 def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(demo_scans, tmp_path):
     options = ["--dataset_dir", demo_scans, "--iterations", 120, "--diffeomorphic", "false", *SMALL]
-    options += ["--budget::validations", 6]
     whole = run_command("symtrans/train", *options, cwd=tmp_path)
     assert "evaluate.json --checkpoint runs/symtrans-train-001/model.pt" in whole.stdout
     options += ["--output_dir", tmp_path / "broken", "--resume", "true"]

@@ -13,9 +13,9 @@ import torch
 from monai.data import Dataset
 
 from monai_surfreg.checkpoint import load_network
-from monai_surfreg.data.tables import write_table
 from monai_surfreg.engines import CaseEvaluator
-from monai_surfreg.workers import torch_threads
+from monai_surfreg.io.tables import write_table
+from monai_surfreg.runtime.workers import torch_threads
 from tests.helpers import SMALL_SYMTRANS, command, read_rows, run_bundle
 
 
@@ -118,7 +118,7 @@ def test_cases_too_large_to_share_the_memory_take_turns(tmp_path, monkeypatch):
 
     running, cases = [], Dataset([{"id": str(n), "image": torch.zeros(100)} for n in range(4)])
     for free_bytes, most in ((2**30, "2"), (0, "1")):
-        monkeypatch.setattr("monai_surfreg.engines.cases.free_memory", lambda _device, free=free_bytes: free)
+        monkeypatch.setattr("monai_surfreg.jobs.cases.free_memory", lambda _device, free=free_bytes: free)
         with torch_threads(2):
             CaseEvaluator("cpu", cases, inferer, tmp_path, workers=2).run()
         assert max(row["beside"] for row in read_rows(tmp_path / "results.csv")) == most

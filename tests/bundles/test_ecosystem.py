@@ -11,7 +11,7 @@ import torch
 from monai.bundle import ConfigWorkflow
 
 from monai_surfreg.checkpoint import TrainedModel, load_model, load_network
-from monai_surfreg.errors import InputError
+from monai_surfreg.errors import InputError, find_input_error
 from monai_surfreg.networks import SiT, build_network
 from monai_surfreg.packing import pack_model
 from tests.helpers import BUNDLES, SMALL_SYMTRANS, read_rows, run_bundle
@@ -120,8 +120,19 @@ def test_a_workflow_that_is_run_from_python_overwrites_nothing(demo_scans, tmp_p
     (tmp_path / "model.pt").write_text("precious")
     workflow = ConfigWorkflow(str(BUNDLES / "symtrans/train.json"), dataset_dir=demo_scans, output_dir=tmp_path)
     workflow.initialize()
-    with pytest.raises(InputError, match=r"already holds model\.pt"):
+    with pytest.raises(RuntimeError) as caught:  # MONAI wraps whatever a config raises
         workflow.run()
+    assert "already holds model.pt" in str(find_input_error(caught.value))
+
+
+def test_a_config_runs_from_a_bare_parser_with_a_warning(demo_scans, tmp_path, caplog):
+    parser, scan = monai.bundle.ConfigParser(), str(demo_scans / "images/demo00.nii.gz")
+    parser.read_config(BUNDLES / "symtrans/inference.json")
+    parser.update({"moving": scan, "fixed": scan, "output_dir": str(tmp_path)})
+    for step in ("initialize", "run"):
+        parser.get_parsed_content(step)
+    assert "are not checked" in caplog.text
+    assert (tmp_path / "demo00_to_demo00/warp.nii.gz").exists()
 
 
 @pytest.mark.parametrize("bundle", ["symtrans", "sit"])

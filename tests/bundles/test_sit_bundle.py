@@ -8,9 +8,9 @@ from scipy.spatial.transform import Rotation
 
 from monai_surfreg.checkpoint import load_model, load_network
 from monai_surfreg.data import write_surface
-from monai_surfreg.data.tables import write_table
 from monai_surfreg.errors import InputError
-from monai_surfreg.geometry.barycentric import MIRROR
+from monai_surfreg.geometry.sphere.barycentric import MIRROR
+from monai_surfreg.io.tables import write_table
 from tests.helpers import bumpy_map, irregular_sphere, read_rows, run_bundle, save_mesh
 
 SMALL = {"network::depth": 2, "patch_level": 1, "epochs": 1, "budget::validations": 1}
@@ -148,11 +148,14 @@ def test_several_targets_and_a_confound(cohort, tmp_path):
 def test_pretraining_then_training_the_head_alone(cohort, tmp_path):
     options = {name.replace("network", "network::encoder"): value for name, value in SMALL.items()}
     pretrained = run("pretrain", [row | {"target": ""} for row in cohort[56:]], tmp_path, **options) / "model.pt"
-    tuned = load_network(
-        run("train", cohort[56:], tmp_path, pretrained=pretrained, freeze_encoder=True, **SMALL) / "model.pt"
-    )
-    assert torch.equal(tuned.positions, load_network(pretrained).encoder.positions)
-    assert torch.equal(tuned.blocks[1].qkv.weight, load_network(pretrained).encoder.blocks[1].qkv.weight)
+    encoder, tuned = load_network(pretrained).encoder, {}
+    for frozen in (True, False):
+        (tmp_path / str(frozen)).mkdir()
+        options = {"pretrained": pretrained, "freeze_encoder": frozen, "warmup": 0, **SMALL}
+        tuned[frozen] = load_network(run("train", cohort[56:], tmp_path / str(frozen), **options) / "model.pt")
+        assert torch.equal(tuned[frozen].positions, encoder.positions) == frozen
+        assert torch.equal(tuned[frozen].blocks[1].qkv.weight, encoder.blocks[1].qkv.weight) == frozen
+    assert tuned[True].head[0].bias.any()  # it starts at zero
     with pytest.raises(InputError, match="only pretrained"):
         run("evaluate", cohort, tmp_path, checkpoint=pretrained)
 
@@ -164,11 +167,13 @@ def test_unregistered_spheres_are_aligned(cohort, tmp_path):
         row | {"sphere": save_mesh(tmp_path / f"{n}.surf.gii", turns[n].apply(POINTS), FACES)}
         for n, row in enumerate(rows)
     ]
-    model = run("train", rows, tmp_path, align=True, **SMALL) / "model.pt"
-    folder = run(
-        "inference", [rows[0], rows[0] | {"id": "turned", "sphere": rows[1]["sphere"]}], tmp_path, checkpoint=model
-    )
-    assert np.ptp([float(row["prediction"]) for row in read_rows(folder / "predictions.csv")]) < 0.2
+    options = SMALL | {"epochs": 30, "learning_rate": 0.001, "augment": False, "network::position_std": 1}
+    model = run("train", rows, tmp_path, align=True, **options) / "last.pt"
+    turned = [row | {"id": f"turned {row['id']}", "sphere": rows[n - 1]["sphere"]} for n, row in enumerate(rows)]
+    folder = run("inference", rows + turned, tmp_path, checkpoint=model)
+    own, other = np.reshape([float(row["prediction"]) for row in read_rows(folder / "predictions.csv")], (2, -1))
+    assert np.abs(own - other).max() < 0.1 * np.ptp(own)
+    assert np.ptp(own) > 1
 
 
 @pytest.mark.parametrize(("overlay", "rate"), [("paper_scan_age", 1e-4), ("paper_birth_age", 5e-4)])

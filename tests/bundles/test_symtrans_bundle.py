@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from monai_surfreg import register
 from monai_surfreg.checkpoint import load_model
 from monai_surfreg.errors import InputError
-from monai_surfreg.geometry.grids import affine_matrix
+from monai_surfreg.geometry.volume.grids import affine_matrix
 from tests.helpers import BUNDLES, SMALL_SYMTRANS, read_rows, run_bundle, save_nifti
 
 

@@ -5,12 +5,12 @@ import pytest
 import torch
 from monai.transforms import Lambda
 
+from monai_surfreg.cohorts.manifests import id_to_filename, select_split
+from monai_surfreg.cortex.channels import agree_on_channels, channel_order
 from monai_surfreg.data import PairDataset, ScanCohort, SurfaceCohort, cache_cases, next_of_another_person
-from monai_surfreg.data.channels import agree_on_channels, channel_order
 from monai_surfreg.data.loading import StepBatchSampler
-from monai_surfreg.data.manifests import id_to_filename, select_split
-from monai_surfreg.data.tables import read_table, write_table
 from monai_surfreg.errors import InputError
+from monai_surfreg.io.tables import read_table, write_table
 
 CLEAN = "id,subject,hemisphere,image,sphere,target,split\n"
 CLEAN += "007,a,left,é 1.gii,s,30.5,train\n008,b,right,é 1.gii,s,41,validation\n"

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from monai_surfreg.cohorts.scans import load_scan
 from monai_surfreg.data import read_labels, read_volume
-from monai_surfreg.data.scans import load_scan, scale_intensity
 from monai_surfreg.errors import InputError
+from monai_surfreg.registration.scan import scale_intensity
 from tests.helpers import random_affine, save_nifti
 
 VALUES = np.random.default_rng(0).integers(1, 1000, (6, 7, 8)).astype(np.float32)
@@ -55,15 +56,15 @@ def test_labels_must_be_whole_and_on_the_scans_grid(tmp_path):
     with pytest.raises(InputError, match="affines differ"):
         load_scan(scan, save_nifti(tmp_path / "moved.nii", VALUES, random_affine(0)))
     nib.save(nib.load(scan).as_reoriented([[2, -1], [0, 1], [1, -1]]), tmp_path / "reordered.nii")
-    np.testing.assert_array_equal(load_scan(scan, tmp_path / "reordered.nii")["label"][0], VALUES)
+    np.testing.assert_array_equal(load_scan(scan, tmp_path / "reordered.nii")["label"].values[0], VALUES)
 
 
 def test_nan_is_background_in_a_scan_and_outside_in_a_mask(tmp_path):
     inside = VALUES > 500
     scan = save_nifti(tmp_path / "scan.nii", np.where(inside, VALUES, np.nan))
     volumes = load_scan(scan, mask=save_nifti(tmp_path / "mask.nii", np.where(inside, 1, np.nan)))
-    np.testing.assert_array_equal(volumes["mask"][0], inside)
-    np.testing.assert_array_equal(volumes["image"][0], np.where(inside, VALUES, VALUES[inside].min()))
+    np.testing.assert_array_equal(volumes["mask"].values[0], inside)
+    np.testing.assert_array_equal(volumes["image"].values[0], np.where(inside, VALUES, VALUES[inside].min()))
 
 
 def test_scaling_ignores_units_background_level_and_outliers():

@@ -15,7 +15,7 @@ from monai_surfreg.geometry import (
     resize_image,
     warp_image,
 )
-from monai_surfreg.geometry.jacobian import remove_folds
+from monai_surfreg.geometry.volume.jacobian import remove_folds
 from tests.helpers import smooth_field
 
 SHAPES = [(13, 17), (12, 9, 14)]

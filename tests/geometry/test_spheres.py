@@ -3,11 +3,12 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from monai_surfreg.geometry import Sphere, extract_patches, merge_patches, patch_table, resample_sphere
-from monai_surfreg.geometry.barycentric import MIRROR
-from monai_surfreg.geometry.icosphere import icosphere
-from monai_surfreg.geometry.sphere_alignment import fit_rotation
-from monai_surfreg.geometry.sphere_lookup import sample_sphere
+from monai_surfreg.geometry.sphere.alignment import fit_rotation
+from monai_surfreg.geometry.sphere.barycentric import MIRROR, resample_sphere
+from monai_surfreg.geometry.sphere.icosphere import icosphere, patch_table
+from monai_surfreg.geometry.sphere.lookup import sample_sphere
+from monai_surfreg.geometry.sphere.mesh import Sphere
+from monai_surfreg.geometry.sphere.patches import extract_patches, merge_patches
 from tests.helpers import bumpy_map, irregular_sphere
 
 

@@ -6,13 +6,13 @@ from monai.data import MetaTensor
 from scipy.spatial.transform import Rotation
 
 from monai_surfreg import register
+from monai_surfreg.cohorts.demo_scans import write_demo_scans
 from monai_surfreg.data import read_labels, read_volume
-from monai_surfreg.data.demo_scans import write_demo_scans
-from monai_surfreg.data.volumes import grid_of
 from monai_surfreg.errors import InputError
 from monai_surfreg.geometry import integrate_velocity, jacobian_determinant, resize_field
-from monai_surfreg.geometry.grids import Grid, affine_matrix, resample_to_grid
-from monai_surfreg.inferers.registration import predict_twice
+from monai_surfreg.geometry.volume.grids import Grid, affine_matrix, resample_to_grid
+from monai_surfreg.geometry.volume.volume import Volume
+from monai_surfreg.registration.network import predict_twice
 from monai_surfreg.transforms import ApplyDisplacement
 from tests.helpers import read_rows, run_bundle, smooth_field
 
@@ -71,7 +71,7 @@ def test_thirty_degrees_and_a_far_origin_are_recovered(pair, seed):
     motion = affine_matrix(
         Rotation.from_rotvec(30 * axis / np.linalg.norm(axis), degrees=True).as_matrix(), random.uniform(-100, 100, 3)
     )
-    grid = grid_of(fixed)
+    grid = Volume.from_tensor(fixed).grid
     target = Grid.centred((56, 50, 44), np.diag([-4.0, 4.5, 5.0]), grid.moved(motion).centre + 10)
     moving = with_values(
         fixed, resample_to_grid(fixed.as_tensor()[None], grid.moved(motion), target, fill=0)[0], target.affine

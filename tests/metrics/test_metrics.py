@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from monai.metrics import DiceMetric, HausdorffDistanceMetric
 
-from monai_surfreg.data.phenotypes import Phenotypes
+from monai_surfreg.cohorts.phenotypes import Phenotypes
 from monai_surfreg.geometry import gaussian_smooth
 from monai_surfreg.metrics import (
     FoldingMetric,
@@ -14,7 +14,7 @@ from monai_surfreg.metrics import (
     dice_per_label,
     hausdorff_per_label,
 )
-from monai_surfreg.metrics.phenotype_report import summarise_predictions
+from monai_surfreg.reports.predictions import summarise_predictions
 
 
 @pytest.mark.parametrize("ids", [[0, 2, 41, 77], [0, -3, 53, 614454277]])

@@ -8,7 +8,7 @@ from monai.transforms import Compose, ScaleIntensityd
 
 from monai_surfreg.data import read_displacement, read_volume
 from monai_surfreg.errors import InputError
-from monai_surfreg.geometry.grids import Grid
+from monai_surfreg.geometry.volume.grids import Grid
 from monai_surfreg.transforms import (
     ApplyDisplacement,
     ApplyDisplacementd,

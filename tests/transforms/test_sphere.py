@@ -9,8 +9,8 @@ from nilearn.datasets import fetch_surf_fsaverage
 from monai_surfreg import transforms as T
 from monai_surfreg.data import SurfaceCohort, write_surface
 from monai_surfreg.errors import InputError
-from monai_surfreg.geometry.icosphere import icosphere
-from monai_surfreg.geometry.sphere_alignment import map_correlation
+from monai_surfreg.geometry.sphere.alignment import map_correlation
+from monai_surfreg.geometry.sphere.icosphere import icosphere
 from tests.helpers import irregular_sphere, save_mesh
 
 POSITIONS = torch.tensor(icosphere(4).vertices.T).float()

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from monai_surfreg.errors import InputError
-from monai_surfreg.geometry.icosphere import icosphere
+from monai_surfreg.geometry.sphere.icosphere import icosphere
 from monai_surfreg.transforms import LoadSurface, ResampleSphere, SaveSurface, SaveSurfaced
 from tests.helpers import save_mesh
 

@@ -1,0 +1,127 @@
+"""Register scans, apply saved transforms, and find, describe or pack a bundle. Training runs through monai.bundle."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+from monai_surfreg import __version__
+from monai_surfreg.bundles import BUNDLES, bundle_path
+from monai_surfreg.errors import InputError
+from monai_surfreg.jobs.options import (
+    OPTIONS,
+    describe_option,
+    describe_options,
+    option_name,
+    refuse_repeated,
+    refuse_unknown,
+)
+from monai_surfreg.jobs.values import flag
+from monai_surfreg.runtime.process import take_over_process
+
+# Each of these commands takes the options and defaults of a config of the symtrans bundle.
+_CONFIGS = {"register": "inference", "apply": "apply"}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """End as every other mistake does."""
+        raise InputError(f"{message}; see {self.prog} --help")
+
+
+def read_configs(bundle: str) -> dict[str, dict[str, Any]]:
+    """The configs of a bundle that can be run, by name."""
+    configs = {path.stem: json.loads(path.read_text()) for path in sorted(bundle_path(bundle).glob("*.json"))}
+    return {name: content for name, content in configs.items() if "run" in content}
+
+
+def list_options(bundle: str, config: str | None = None) -> str:
+    """The options of one config of a bundle, or of each that can be run. An unknown one is an ``InputError``."""
+    configs = read_configs(bundle)
+    names = list(configs) if config is None else [config.removesuffix(".json")]
+    if names[0] not in configs:
+        raise InputError(f"the configs of {bundle} are {', '.join(configs)}, not {config}")
+    return "\n\n".join(f"{bundle}/{name}.json\n{describe_options(configs[name])}" for name in names)
+
+
+def _add_options(parser: argparse.ArgumentParser, config: Mapping[str, Any]) -> None:
+    for name, default in config.items():
+        if name in OPTIONS:
+            meaning = describe_option(name, default).replace("%", "%%")
+            bare: dict[str, Any] = {"nargs": "?", "const": True} if OPTIONS[name].parse is flag else {}
+            parser.add_argument(f"--{name}", default=default, help=meaning, metavar="X", **bare)
+
+
+def _build_parser(configs: Mapping[str, Mapping[str, Any]]) -> argparse.ArgumentParser:
+    parser = _Parser(prog="surfreg", description=__doc__)
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
+
+    def add_command(name: str, summary: str, usage: str | None = None) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, usage=usage, allow_abbrev=False)
+
+    usage = "surfreg register (MOVING FIXED | --pairs FILE | --dataset_dir DIR) [options]"
+    register = add_command("register", "Register one scan to another, or many pairs.", usage)
+    register.add_argument(
+        "scans", nargs="*", metavar="MOVING FIXED", help="The scan to move, and the scan to move it onto"
+    )
+    _add_options(register, configs["register"])
+    apply = add_command(
+        "apply", "Move images, labels, points or meshes by a saved transform.", "surfreg apply [options]"
+    )
+    _add_options(apply, configs["apply"])
+    add_command("path", "Print the folder of a bundle's configs.").add_argument("name", choices=BUNDLES)
+    options = add_command("options", "List a bundle's options with their meaning.")
+    options.add_argument("bundle", choices=BUNDLES)
+    options.add_argument("config", nargs="?", help="Such as train; by default all")
+    pack = add_command("pack", "Pack a trained model as a bundle in the model zoo's layout.")
+    pack.add_argument("checkpoint", help="The model file")
+    pack.add_argument("folder", help="The new bundle")
+    pack.add_argument("--diffeomorphic", action="store_true", help="The mode of a file from the SymTrans authors' code")
+    return parser
+
+
+def _with_underscores(word: str) -> str:
+    """``--output-dir`` means ``--output_dir``, as it does to a bundle."""
+    _, equals, value = word.partition("=")
+    return f"--{option_name(word)}{equals}{value}" if word.startswith("--") else word
+
+
+def _name_scans(scans: list[str], arguments: dict[str, Any]) -> None:
+    """Put ``MOVING FIXED`` under their options."""
+    if len(scans) not in (0, 2) or (scans and (arguments["moving"] or arguments["fixed"])):
+        raise InputError(f"give two scans, MOVING and FIXED, once each; got {', '.join(scans)}")
+    arguments.update(zip(("moving", "fixed"), scans, strict=False))
+    if not any(arguments[name] for name in ("moving", "fixed", "pairs", "dataset_dir", "manifest")):
+        raise InputError("there is nothing to register; give MOVING and FIXED, --pairs or --dataset_dir")
+
+
+def main() -> None:
+    """Run the command line. A user's mistake ends in one ``error:`` line and exit status 1."""
+    take_over_process()
+    symtrans = read_configs("symtrans")
+    configs = {command: symtrans[name] for command, name in _CONFIGS.items()}
+    parser = _build_parser(configs)
+    namespace, left = parser.parse_known_args([_with_underscores(word) for word in sys.argv[1:]])
+    arguments = vars(namespace)
+    command = arguments.pop("command")
+    refuse_repeated(sys.argv)
+    refuse_unknown([option_name(word) for word in left if word.startswith("-")], configs.get(command, {}))
+    if command == "register":
+        _name_scans(arguments.pop("scans") + left, arguments)  # argparse leaves over a scan that follows an option
+    elif left:
+        parser.error(f"unexpected {' '.join(left)}")
+    if command in _CONFIGS:
+        from monai_surfreg.cli.commands import run_command  # noqa: PLC0415 - --help does not wait for torch
+
+        run_command(_CONFIGS[command], configs[command] | arguments)
+    elif command == "pack":
+        from monai_surfreg.packing import pack_model  # noqa: PLC0415 - as above
+
+        print(pack_model(**arguments))
+    else:
+        actions: dict[str | None, Callable] = {"path": bundle_path, "options": list_options, None: parser.format_help}
+        print(actions[command](**arguments))

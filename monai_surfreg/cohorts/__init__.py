@@ -1,0 +1,1 @@
+"""Manifests, folder layouts, splits, pairs and the demo cohorts."""

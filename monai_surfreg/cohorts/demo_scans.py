@@ -1,0 +1,68 @@
+"""A small cohort of brains, made by deforming the MNI template that nilearn ships."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from monai_surfreg.cohorts.manifests import MANIFEST_NAME
+from monai_surfreg.geometry import gaussian_smooth, integrate_velocity, resize_field, warp_image
+from monai_surfreg.geometry.volume.grids import Grid, resample_to_grid
+from monai_surfreg.geometry.volume.volume import Volume
+from monai_surfreg.io.tables import write_table
+from monai_surfreg.io.volumes import read_volume, write_volume
+
+_SPLITS = {"train": 16, "validation": 4, "test": 4}
+_EXTENT_MM = np.array([160, 192, 160])
+_CENTRE_MM = (0, -17, 6)
+_DEFORMATION_MM, _DEFORMATION_GRID_MM = 4.0, 8
+
+
+def write_demo_scans(folder: str | Path, spacing: float = 4.0) -> Path:
+    """Write 24 scans with tissue labels, the same ones every time, and return their manifest."""
+    grid = Grid.centred(np.ceil(_EXTENT_MM / spacing), spacing * np.eye(3), _CENTRE_MM)
+    anatomy = _template(grid.resized([2 * size for size in grid.shape]))
+    random = torch.Generator().manual_seed(0)
+    rows: list[dict[str, str]] = []
+    for split, count in _SPLITS.items():
+        for _ in range(count):
+            name = f"demo{len(rows):02d}"
+            rows.append(
+                {"id": name, "image": f"images/{name}.nii.gz", "label": f"labels/{name}.nii.gz", "split": split}
+            )
+            for key, values in zip(("image", "label"), _draw_person(anatomy, grid, random), strict=True):
+                write_volume(Path(folder, rows[-1][key]), Volume(values[0], grid.affine))
+    write_table(Path(folder, MANIFEST_NAME), rows)
+    return Path(folder, MANIFEST_NAME)
+
+
+def _template(grid: Grid) -> torch.Tensor:
+    """Channels: T1 intensity, then the shares of background, fluid, grey matter and white matter."""
+    from nilearn.datasets import struct  # noqa: PLC0415 - slow to import, and only the demo needs it
+
+    t1, grey, white = map(
+        read_volume, (struct.MNI152_FILE_PATH, struct.GM_MNI152_FILE_PATH, struct.WM_MNI152_FILE_PATH)
+    )
+    maps = torch.cat(
+        [values / values.max() for values in (t1.batch, (t1.batch > 0).float(), grey.batch, white.batch)], 1
+    )
+    image, brain, grey_share, white_share = resample_to_grid(maps, t1.grid, grid, antialias=True).split(1, 1)
+    return torch.cat([image, 1 - brain, brain - grey_share - white_share, grey_share, white_share], 1)
+
+
+def _draw_person(anatomy: torch.Tensor, grid: Grid, random: torch.Generator) -> tuple[torch.Tensor, torch.Tensor]:
+    def smooth_noise(channels: int, sigma: float) -> torch.Tensor:
+        margin = int(3 * sigma)  # cut off, since smoothing leaves more variance at an edge
+        noise = torch.randn(1, channels, *(_EXTENT_MM // _DEFORMATION_GRID_MM + 2 * margin), generator=random)
+        noise = gaussian_smooth(noise, sigma)[..., margin:-margin, margin:-margin, margin:-margin]
+        return noise / noise.std()
+
+    field = integrate_velocity(smooth_noise(3, 2.5) * _DEFORMATION_MM / _DEFORMATION_GRID_MM)
+    fine, coarse = grid.resized(anatomy.shape[2:]), grid.resized(field.shape[2:])
+    maps = resample_to_grid(warp_image(anatomy, resize_field(field, fine.shape)), fine, grid)
+    shading = 1 + 0.04 * resample_to_grid(smooth_noise(1, 4), coarse, grid)
+    label = maps[:, 1:].argmax(1, keepdim=True)
+    image = maps[:, :1] * shading + 0.01 * torch.randn(label.shape, generator=random)
+    return 1000 * image.clamp(min=0) * (label > 0), label

@@ -1,0 +1,111 @@
+"""The sphere, orientation and scaling in which a SiT sees every hemisphere."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from monai_surfreg.cohorts.manifests import Case
+from monai_surfreg.cohorts.surface_cohort import read_case
+from monai_surfreg.cortex.channels import channel_order
+from monai_surfreg.errors import InputError
+from monai_surfreg.geometry.sphere.alignment import fit_rotation, map_correlation
+from monai_surfreg.geometry.sphere.barycentric import resample_sphere
+from monai_surfreg.geometry.sphere.icosphere import icosphere
+from monai_surfreg.geometry.sphere.patches import extract_patches
+from monai_surfreg.io.meshes import get_sphere
+from monai_surfreg.io.surfaces import HEMISPHERES
+
+_LARGEST_Z = 10.0
+
+
+@dataclass(frozen=True)
+class SurfaceSpace:
+    """A SiT's preprocessing, which its file carries.
+
+    Attributes:
+        channels: their names, or empty strings if they are matched by position.
+        patch_level: of the patches cut from ico6. None for arrays that come pre-cut.
+        patch_shape: patches, and vertices in each.
+        right_to_left: the 3x3 reflection or rotation that lays a right hemisphere's sphere on a left one's.
+        mean: ``(hemispheres, C, ...)``, for each vertex or for each channel.
+        std: in the same layout.
+        reference: the mean left-oriented map on ico6.
+        align: whether each case is rotated to match ``reference``.
+        least_correlation: a case that correlates less with ``reference`` is refused.
+    """
+
+    channels: list[str]
+    patch_level: int | None
+    patch_shape: list[int]
+    right_to_left: list[list[float]]
+    mean: Tensor | None = None
+    std: Tensor | None = None
+    reference: Tensor | None = None
+    align: bool = False
+    least_correlation: float = -1.0
+
+    @property
+    def is_precut(self) -> bool:
+        """Whether the model takes the authors' arrays, whose vertices we cannot place on a sphere."""
+        return self.patch_level is None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments that rebuild this space."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def read(self, case: Case) -> Tensor:
+        """A case's values on its own mesh, with the channels in the model's order."""
+        if self.is_precut != ("array" in case):
+            kinds = ("surface files", "pre-cut arrays")
+            raise InputError(
+                f"the model takes {kinds[self.is_precut]}, "
+                f"whose vertex order differs from that of {kinds[not self.is_precut]}"
+            )
+        maps = read_case(case)
+        if self.is_precut and list(maps.values.shape[1:]) != self.patch_shape:
+            raise InputError(
+                f"{case['array']} has patches of shape {list(maps.values.shape[1:])}, not {self.patch_shape}"
+            )
+        return maps.values[channel_order(maps.names, self.channels, maps.path)]
+
+    def orient(self, case: Case) -> tuple[Tensor, np.ndarray]:
+        """A case on ico6 as a left hemisphere, in one resampling, and the matrix that turned its sphere."""
+        values = self.read(case)
+        matrix = np.array(self.right_to_left) if case["hemisphere"] == "right" else np.eye(3)
+        if self.is_precut:
+            return values, matrix
+        sphere = get_sphere(case["sphere"])
+        try:
+            if self.align and self.reference is not None:
+                turned = resample_sphere(values, sphere, icosphere(5), matrix)
+                matrix = fit_rotation(turned, icosphere(5), self.reference, icosphere())[0] @ matrix
+            return resample_sphere(values, sphere, icosphere(), matrix), matrix
+        except ValueError as error:
+            raise InputError(f"{case['sphere']}: {error}") from error
+
+    def check_resemblance(self, values: Tensor) -> None:
+        """Refuse an oriented map that is plainly not in the training data's space."""
+        if (
+            self.reference is not None
+            and (found := float(map_correlation(values, self.reference))) < self.least_correlation
+        ):
+            raise InputError(
+                f"the maps correlate only {found:.2f} with the training mean; check the hemisphere, the channels, "
+                "and that the sphere is registered to the template that training used"
+            )
+
+    def normalise(self, values: Tensor, hemisphere: str) -> Tensor:
+        """Oriented values as z-scores of the training group. Absent vertices get 0, the group's mean."""
+        assert self.mean is not None
+        assert self.std is not None
+        side = HEMISPHERES.index(hemisphere)
+        return ((values - self.mean[side]) / self.std[side]).nan_to_num_(0).clamp_(-_LARGEST_Z, _LARGEST_Z)
+
+    def to_patches(self, values: Tensor) -> Tensor:
+        """Normalised values, or a batch of them, as the network takes them."""
+        return values if self.patch_level is None else extract_patches(values, self.patch_level)

@@ -1,0 +1,1 @@
+"""Spherical meshes, resampling between them, rotations and patches."""

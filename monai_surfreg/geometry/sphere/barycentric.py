@@ -1,0 +1,53 @@
+"""Moving ``(..., C, V)`` values between spheres. NaN marks a vertex without a value, such as the medial wall."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from monai_surfreg.geometry.sphere.mesh import Sphere
+
+MIRROR = np.diag([-1.0, 1.0, 1.0])
+
+
+def blend_corners(corner_values: Tensor, weights: Tensor) -> Tensor:
+    """Interpolate ``(..., 3, N)`` values at the corners of triangles, under weights that broadcast against them.
+
+    Absent corners pass their weight to the others, so nothing leaks from them; a point that is mostly on absent
+    corners is absent too. Integers are labels: the one with the most weight wins.
+    """
+    if not corner_values.is_floating_point():
+        votes = ((corner_values.unsqueeze(-2) == corner_values.unsqueeze(-3)) * weights.unsqueeze(-3)).sum(-2)
+        return corner_values.gather(-2, votes.argmax(-2, keepdim=True)).squeeze(-2)
+    weights = weights.to(corner_values.dtype)
+    present = ((corner_values == corner_values) * weights).sum(-2)
+    return (corner_values * weights).nansum(-2).div_(present).masked_fill_(present <= 0.5, torch.nan)
+
+
+@lru_cache(maxsize=16)
+def _stencil(source: Sphere, target: Sphere, matrix: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+    faces, weights = source.locate(target.vertices @ np.reshape(matrix, (3, 3)))
+    return source.faces[faces].T.copy(), weights.T.copy()
+
+
+def resample_sphere(values: Tensor, source: Sphere, target: Sphere, matrix: np.ndarray | None = None) -> Tensor:
+    """Barycentric interpolation from the vertices of ``source`` to those of ``target``.
+
+    Args:
+        matrix: a 3x3 rotation or reflection that turns ``source`` first, at no extra blur.
+    """
+    if values.shape[-1] != len(source.vertices):
+        raise ValueError(
+            f"there are values for {values.shape[-1]:,} vertices, but the sphere has {len(source.vertices):,}"
+        )
+    stencil = _stencil(source, target, tuple((np.eye(3) if matrix is None else matrix).ravel().tolist()))
+    corners, weights = (torch.from_numpy(array).to(values.device) for array in stencil)
+    return blend_corners(gather_vertices(values, corners), weights)
+
+
+def gather_vertices(values: Tensor, indices: Tensor) -> Tensor:
+    """``values[..., indices]``, by the operator that is fastest at it."""
+    return values.gather(-1, indices.flatten().expand(*values.shape[:-1], -1)).unflatten(-1, indices.shape)

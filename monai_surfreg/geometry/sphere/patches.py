@@ -1,0 +1,44 @@
+"""From values on an icosphere to triangular patches, and back."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from monai_surfreg.geometry.sphere.barycentric import gather_vertices
+from monai_surfreg.geometry.sphere.icosphere import MAX_LEVEL, patch_table
+
+
+def mesh_level_of(vertex_count: int) -> int:
+    """The level of the icosphere with that many vertices."""
+    for level in range(MAX_LEVEL + 1):
+        if vertex_count == 10 * 4**level + 2:
+            return level
+    raise ValueError(f"no icosphere has {vertex_count:,} vertices; resample the values onto one first")
+
+
+@cache
+def _table(patch_level: int, mesh_level: int, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.from_numpy(patch_table(patch_level, mesh_level)).to(device)
+
+
+def extract_patches(values: Tensor, patch_level: int = 2) -> Tensor:
+    """``(..., V)`` values on one of our icospheres as ``(..., patches, vertices per patch)``."""
+    return gather_vertices(values, _table(patch_level, mesh_level_of(values.shape[-1]), values.device))
+
+
+def merge_patches(patches: Tensor) -> Tensor:
+    """Undo :func:`extract_patches`. A vertex that several patches share gets their mean."""
+    count, size = patches.shape[-2:]
+    patch_level, depth = math.log(count / 20, 4), math.log2(max(math.sqrt(2 * size + 0.25) - 1.5, 0.5))
+    if abs(patch_level - round(patch_level)) > 1e-9 or depth % 1 or depth < 1:
+        raise ValueError(f"{count} patches of {size} vertices do not tile an icosphere")
+    mesh_level = round(patch_level + depth)
+    indices = _table(round(patch_level), mesh_level, patches.device).flatten()
+    totals = patches.new_zeros(*patches.shape[:-2], 10 * 4**mesh_level + 2).index_add_(-1, indices, patches.flatten(-2))
+    merged = totals / indices.bincount()
+    return merged if patches.is_floating_point() else totals // indices.bincount()

@@ -1,0 +1,1 @@
+"""Voxel grids, sampling, filters and displacement fields."""

@@ -1,0 +1,85 @@
+"""The result of a registration: one map from the fixed world to the moving world."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from monai_surfreg.geometry.volume.fields import invert_field
+from monai_surfreg.geometry.volume.grids import (
+    Grid,
+    affine_matrix,
+    resample_to_grid,
+    transform_points,
+    transform_vectors,
+)
+from monai_surfreg.geometry.volume.sampling import inside_image, matrix_to_positions, sample_image
+
+
+def lift_field(field: Tensor) -> Tensor:
+    """A 2-D field as a 3-D one that is one voxel thick and stays in its plane. A 3-D field is left alone."""
+    return field if field.ndim == 5 else F.pad(field[..., None], (0, 0, 0, 0, 0, 0, 0, 1))
+
+
+def field_to_other_grid(field: Tensor, grid: Grid, other: Grid) -> Tensor:
+    """Where a field on ``grid`` sends each voxel, as ``(1, 3, *grid.shape)`` positions in ``other``."""
+    positions = transform_vectors(grid.matrix_to(other), lift_field(field)).add_(grid.positions_in(other, field.device))
+    if field.ndim == 4:  # a 2-D field cannot say how far apart the two planes are
+        positions[:, np.flatnonzero(np.equal(other.shape, 1))] = 0
+    return positions
+
+
+@dataclass(frozen=True)
+class WorldMapping:
+    """Sends a point of the fixed world first along a displacement field, then through an affine map.
+
+    Attributes:
+        affine: 4x4, from fixed to moving millimetres.
+        grid: where the field lies in the fixed world. On a larger grid, its edge is repeated.
+        field: ``(1, 3, *grid.shape)`` in voxels of that grid, or None for an affine map alone.
+    """
+
+    affine: np.ndarray
+    grid: Grid
+    field: Tensor | None = None
+
+    def deformation_on(self, grid: Grid) -> Tensor:
+        """The field without the affine map, as ``(1, 3, *grid.shape)`` in voxels of ``grid``."""
+        if self.field is None:
+            return torch.zeros(1, 3, *grid.shape)
+        return resample_to_grid(transform_vectors(self.grid.matrix_to(grid), self.field), self.grid, grid)
+
+    def field_on(self, grid: Grid) -> Tensor:
+        """The whole map as one field on ``grid``, so that an image is resampled only once."""
+        linear = torch.tensor((grid.moved(self.affine).matrix_to(grid) - np.eye(4))[None, :3], dtype=torch.float32)
+        if self.field is None:
+            return matrix_to_positions(linear, grid.shape)
+        vectors = transform_vectors(self.grid.moved(self.affine).matrix_to(grid), self.field)
+        return matrix_to_positions(linear.to(vectors), grid.shape).add_(resample_to_grid(vectors, self.grid, grid))
+
+    def move_points(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where ``(N, 3)`` fixed points go, and which lie within the field. As in ITK, it moves no others."""
+        inside = np.ones(len(points), bool)
+        if self.field is not None:
+            positions = torch.from_numpy(transform_points(np.linalg.inv(self.grid.affine), points).T)[
+                None, ..., None, None
+            ]
+            inside = inside_image(positions, self.grid.shape).flatten().numpy()
+            shifts = sample_image(self.field.cpu(), positions, fill=0)[0].flatten(1).T.numpy()
+            points = points + shifts @ self.grid.affine[:3, :3].T
+        return transform_points(self.affine, points), inside
+
+    def inverse(self) -> WorldMapping:
+        """The map from the moving world back to the fixed one."""
+        field = None if self.field is None else invert_field(self.field)
+        return WorldMapping(np.linalg.inv(self.affine), self.grid.moved(self.affine), field)
+
+
+def centring_affine(moving: Grid, fixed: Grid) -> np.ndarray:
+    """The map that puts the fixed field of view's centre on the moving one's, and a slice into the other's plane."""
+    turn = moving.upright_axes @ fixed.upright_axes.T if fixed.is_flat else np.eye(3)
+    return affine_matrix(turn, moving.centre - turn @ fixed.centre)

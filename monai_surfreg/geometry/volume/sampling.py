@@ -1,0 +1,91 @@
+"""Reading an image at arbitrary positions.
+
+Positions are ``(B, N, *shape)`` in voxels, channel i along array axis i. MONAI's ``Warp`` is not used: it samples at
+the field's precision (a zero bfloat16 field shifts an image by 0.4 voxel) and cannot carry integer labels.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from monai_surfreg.runtime.capture import runs_eagerly_on_cpu
+from monai_surfreg.runtime.precision import at_least_float32
+
+MODES = ("linear", "nearest")
+
+
+def per_axis(numbers: Sequence[float], like: Tensor) -> Tensor:
+    """One number for each channel of a ``(B, N, *spatial)`` tensor, shaped to broadcast against it."""
+    return torch.tensor(numbers, dtype=like.dtype).to(like.device, non_blocking=True).view(-1, *[1] * (like.ndim - 2))
+
+
+def field_to_positions(field: Tensor) -> Tensor:
+    """Each voxel's own index plus its displacement."""
+    positions = at_least_float32(field).clone(memory_format=torch.contiguous_format)
+    for axis, size in enumerate(field.shape[2:]):
+        index = torch.arange(size, device=field.device, dtype=positions.dtype)
+        positions[:, axis] += index.view(-1, *[1] * (field.ndim - 3 - axis))
+    return positions
+
+
+def matrix_to_positions(matrix: Tensor, shape: Sequence[int]) -> Tensor:
+    """Where ``(B, M, N + 1)`` affine matrices send each voxel of an N-dimensional grid: ``(B, M, *shape)``."""
+    columns = matrix.view(*matrix.shape, *[1] * len(shape))
+    positions = columns[:, :, -1]
+    for axis, size in enumerate(shape):
+        index = torch.arange(size, device=matrix.device, dtype=matrix.dtype)
+        positions = positions + columns[:, :, axis] * index.view(-1, *[1] * (len(shape) - 1 - axis))
+    return positions
+
+
+def inside_image(positions: Tensor, shape: Sequence[int]) -> Tensor:
+    """Which positions lie in some voxel of an image of this shape, as ITK decides it: ``(B, 1, ...)`` booleans."""
+    inside = torch.ones_like(positions[:, :1], dtype=torch.bool)
+    for along, size in zip(positions.split(1, 1), shape, strict=True):
+        inside &= (along >= -0.5) & (along < size - 0.5)
+    return inside
+
+
+def sample_image(image: Tensor, positions: Tensor, mode: str = "linear", fill: float | None = None) -> Tensor:
+    """Values of a ``(B, C, *spatial)`` image at ``positions``.
+
+    Args:
+        mode: ``"linear"`` gives at least float32. ``"nearest"`` keeps the dtype, and so any label id.
+        fill: the value outside the image. By default its edge is repeated.
+    """
+    if mode not in MODES:
+        raise ValueError(f"mode must be one of {MODES}, got {mode!r}")
+    if positions.shape[1] != image.ndim - 2:
+        raise ValueError(f"{positions.shape[1]}-D positions cannot index an image of shape {tuple(image.shape)}")
+    positions = at_least_float32(positions)
+    values = _nearest(image, positions) if mode == "nearest" else _linear(image.to(positions.dtype), positions)
+    return (
+        values
+        if fill is None
+        else torch.where(inside_image(positions, image.shape[2:]), values, values.new_full((), fill))
+    )
+
+
+def _nearest(image: Tensor, positions: Tensor) -> Tensor:
+    flat = torch.zeros_like(positions[:, 0], dtype=torch.long)
+    for along, size in zip(positions.detach().unbind(1), image.shape[2:], strict=True):
+        flat = (along + 0.5).nan_to_num_().clamp_(0, size - 1).long().add_(flat, alpha=size)
+    values = image.flatten(2).gather(2, flat.flatten(1)[:, None].expand(-1, image.shape[1], -1))
+    return values.view(*image.shape[:2], *positions.shape[2:])
+
+
+def _linear(image: Tensor, positions: Tensor) -> Tensor:
+    sizes = [int(size) for size in reversed(image.shape[2:])]
+    scale, shift = per_axis([2 / n for n in sizes], positions), per_axis([1 / n - 1 for n in sizes], positions)
+    grid = torch.addcmul(shift, positions.flip(1), scale).movedim(1, -1)
+    # torch's 3-D CPU kernel gives each batch item to one thread, so a lone image is cut into slabs.
+    slabs = math.gcd(grid.shape[1], torch.get_num_threads()) if runs_eagerly_on_cpu(image) and len(image) == 1 else 1
+    if slabs > 1:
+        image, grid = image.expand(slabs, *image.shape[1:]), grid[0].unflatten(0, (slabs, -1))
+    values = F.grid_sample(image, grid, padding_mode="border", align_corners=False)
+    return values.transpose(0, 1).flatten(1, 2)[None] if slabs > 1 else values

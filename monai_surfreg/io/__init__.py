@@ -1,0 +1,1 @@
+"""File formats, read into and written from plain tensors."""

@@ -1,0 +1,82 @@
+"""Reading the value of an option. Each parser raises a ``ValueError`` that says what it expects.
+
+MONAI hands over whatever Fire made of the command line, so ``false`` is a true string and ``4,5`` a tuple.
+"""
+
+from __future__ import annotations
+
+import math
+import pkgutil
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+
+def path(value: Any) -> str:
+    """A file or folder."""
+    if not isinstance(value, str | Path) or not str(value):
+        raise ValueError("expected a path")
+    return str(Path(value).expanduser())
+
+
+def flag(value: Any) -> bool:
+    """True or false, as people write them."""
+    words = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+    if str(value).lower() not in words:
+        raise ValueError("expected true or false")
+    return words[str(value).lower()]
+
+
+def one_of(names: Iterable[str]) -> Callable[[Any], str]:
+    """A parser of one of some names, in any case."""
+
+    def parse(value: Any) -> str:
+        if str(value).lower() not in names:
+            raise ValueError(f"expected one of {', '.join(names)}")
+        return str(value).lower()
+
+    return parse
+
+
+def key_of(table: str) -> Callable[[Any], str]:
+    """:func:`one_of` the names in ``"module:TABLE"``, imported only on use: ``--help`` must not wait for torch."""
+    return lambda value: one_of(pkgutil.resolve_name(f"monai_surfreg.{table}"))(value)
+
+
+def device(value: Any) -> str:
+    """A device that this machine has."""
+    return str(pkgutil.resolve_name("monai_surfreg.devices:select_device")(value))
+
+
+def number(
+    minimum: float = 0, maximum: float = math.inf, whole: bool = False, above: bool = False
+) -> Callable[[Any], float]:
+    """A parser of a finite number from ``minimum`` (or ``above`` it) to ``maximum``, which may have to be ``whole``."""
+    expected = f"expected a {'whole number' if whole else 'number'} {'above' if above else 'from'} {minimum}"
+    if maximum < math.inf:
+        expected += f" up to {maximum}"
+
+    def parse(value: Any) -> float:
+        try:
+            result = float(str(value))
+        except ValueError:
+            raise ValueError(expected) from None
+        in_range = math.isfinite(result) and minimum <= result <= maximum and not (above and result == minimum)
+        if not in_range or (whole and result % 1):
+            raise ValueError(expected)
+        return int(result) if whole else result
+
+    return parse
+
+
+def numbers(parse_one: Callable[[Any], float], counts: tuple[int, ...]) -> Callable[[Any], list[float]]:
+    """Some numbers, written ``96,112,96`` or ``96x112x96``."""
+
+    def parse(value: Any) -> list[float]:
+        items = value if isinstance(value, list | tuple) else re.split(r"[,x\s]+", str(value).strip())
+        if len(items) not in counts:
+            raise ValueError(f"expected {' or '.join(map(str, counts))} numbers with commas between them")
+        return [parse_one(item) for item in items]
+
+    return parse

@@ -1,0 +1,1 @@
+"""Registration of volumes in plain torch. A stage is ``(moving, fixed, mapping) -> mapping``."""

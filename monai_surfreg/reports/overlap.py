@@ -1,0 +1,28 @@
+"""Dice on label maps with sparse ids."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from monai_surfreg.geometry.volume.labels import index_labels, label_ids
+
+
+def dice_per_label(warped: Tensor, fixed: Tensor) -> dict[int, float]:
+    """Dice of each id but 0 that occurs in either of two label maps of one shape."""
+    if warped.shape != fixed.shape:
+        raise ValueError(f"the label maps differ in shape: {tuple(warped.shape)} and {tuple(fixed.shape)}")
+    ids, index = index_labels(
+        torch.stack([torch.as_tensor(labels).as_subclass(Tensor) for labels in (warped, fixed)]).flatten(1)
+    )
+    volume = index.flatten().bincount(minlength=len(ids))
+    # Voxels that disagree are counted in an extra bin, which is quicker than selecting the others.
+    overlap = torch.where(index[0] == index[1], index[0], len(ids)).bincount(minlength=len(ids))[: len(ids)]
+    present = (volume > 0) & (ids != 0)
+    return dict(zip(ids[present].tolist(), (2 * overlap[present].double() / volume[present]).tolist(), strict=True))
+
+
+def shared_label_dice(moving: Tensor, warped: Tensor, fixed: Tensor) -> dict[int, float]:
+    """Dice of the ids that the moving and the fixed map both hold. A label that the warp erased scores 0."""
+    shared = set(label_ids(moving).tolist()) & set(label_ids(fixed).tolist())
+    return {label: dice for label, dice in dice_per_label(warped, fixed).items() if label in shared}

@@ -1,0 +1,1 @@
+"""What depends on the machine: limits, threads, ranks, precision and atomic files."""

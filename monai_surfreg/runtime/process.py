@@ -1,0 +1,50 @@
+"""Settings of the whole process, which only a command-line run may change."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import gc
+import platform
+import signal
+import sys
+from types import TracebackType
+
+from monai_surfreg.errors import find_input_error
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8  # from glibc's malloc.h
+_LARGEST_KEPT_BYTES = 150 * 2**20  # the holes that larger tensors leave would swell the heap by gigabytes
+
+
+def take_over_process() -> None:
+    """Set up a process that exists only for one command, and so never needs these settings undone.
+
+    A user's mistake ends in one ``error:`` line. A scheduler's SIGTERM unwinds as Ctrl-C does, so that tables are
+    saved and temporary files removed. glibc keeps freed memory: by default it maps and unmaps every large tensor,
+    and a CPU then loses much of its time to page faults.
+    """
+    sys.excepthook = report_error
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    atexit.register(gc.freeze)  # the collector would walk all that was imported, for a second at exit alone
+    gc.freeze()
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        if not mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT_BYTES):  # an older glibc refuses so high a threshold
+            mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_ARENA_MAX, 1)  # the arenas of other threads cannot hold a volume
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def report_error(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+    """An exception hook that gives a user's mistake one ``error:`` line. A bug keeps its traceback."""
+    cause: BaseException | None = find_input_error(error)
+    if (
+        cause is None
+        and str(error).startswith("Failed to instantiate")
+        and "unexpected keyword" in str(error.__cause__)
+    ):
+        cause = ValueError(f"{error.__cause__}; check the spelling of the override")
+    if cause is not None:
+        print(f"\nerror: {cause}", file=sys.stderr)  # on a line of its own, below any progress bar
+    elif kind is not KeyboardInterrupt:
+        sys.__excepthook__(kind, error, traceback)
