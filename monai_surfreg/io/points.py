@@ -12,7 +12,7 @@ import numpy as np
 from monai_surfreg.errors import InputError, raise_problems
 from monai_surfreg.geometry.volume.grids import affine_matrix, transform_points
 from monai_surfreg.io.meshes import GIFTI_SUFFIXES, read_mesh
-from monai_surfreg.io.tables import read_table, write_table
+from monai_surfreg.io.tables import Table, read_table, write_table
 from monai_surfreg.io.volumes import RAS_TO_LPS
 from monai_surfreg.runtime.files import atomic_path
 
@@ -25,9 +25,8 @@ def _moved(points: np.ndarray, to_world: np.ndarray, move: Move) -> np.ndarray:
     return transform_points(np.linalg.inv(to_world), move(transform_points(to_world, points)))
 
 
-def move_points(source: str | Path, target: Path, move: Move, coordinates: str = "ras", is_flat: bool = False) -> None:
-    """A CSV file with the columns ``x``, ``y`` and, but for 2-D images, ``z``, in millimetres."""
-    table = read_table(source, "xy" if is_flat else "xyz")
+def _read_point_table(path: str | Path, is_flat: bool) -> tuple[Table, list[str], np.ndarray]:
+    table = read_table(path, "xy" if is_flat else "xyz")
     names = [name for name in "xyz" if name in table.columns]
     problems = [
         f"{table.where(number)}: {name} is empty"
@@ -37,7 +36,29 @@ def move_points(source: str | Path, target: Path, move: Move, coordinates: str =
     ]
     columns = [[*table.numbers(name, problems).values()] for name in names]
     raise_problems(problems)
-    points = _moved(np.pad(columns, ((0, 3 - len(names)), (0, 0))).T, COORDINATES[coordinates], move).round(4).tolist()
+    return table, names, np.pad(columns, ((0, 3 - len(names)), (0, 0))).T
+
+
+def read_points(path: str | Path, is_flat: bool = False) -> np.ndarray:
+    """Read a list of points.
+
+    Args:
+        path: a CSV file with the columns ``x``, ``y`` and ``z``, in millimetres.
+        is_flat: whether the points belong to a 2-D image, so that ``z`` may be left out and is then 0.
+
+    Returns:
+        ``(N, 3)`` RAS millimetres.
+
+    Raises:
+        InputError: for a missing column, or a cell that is empty or no number.
+    """
+    return _read_point_table(path, is_flat)[2]
+
+
+def move_points(source: str | Path, target: Path, move: Move, coordinates: str = "ras", is_flat: bool = False) -> None:
+    """A CSV file with the columns ``x``, ``y`` and, but for 2-D images, ``z``, in millimetres."""
+    table, names, given = _read_point_table(source, is_flat)
+    points = _moved(given, COORDINATES[coordinates], move).round(4).tolist()
     blank = dict.fromkeys(table.columns, "")
     write_table(
         target,

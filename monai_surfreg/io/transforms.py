@@ -12,6 +12,7 @@ from monai_surfreg.geometry.volume.fields import check_field
 from monai_surfreg.geometry.volume.grids import transform_vectors
 from monai_surfreg.geometry.volume.volume import Volume
 from monai_surfreg.io.volumes import RAS_TO_LPS, read_array, to_file_order, write_nifti
+from monai_surfreg.runtime.files import atomic_path
 
 
 def write_displacement(path: str | Path, field: Volume) -> None:
@@ -56,3 +57,20 @@ def read_itk_affine(path: str | Path) -> np.ndarray:
         matrix[:dims, :dims] = linear = parameters[: dims**2].reshape(dims, dims)
         matrix[:dims, 3] = parameters[dims**2 :] + centre - linear @ centre
     return RAS_TO_LPS @ matrix @ RAS_TO_LPS
+
+
+def write_itk_affine(path: str | Path, matrix: np.ndarray, dims: int = 3) -> None:
+    """Write an affine map as the ``.mat`` file that ITK and ANTs read.
+
+    Args:
+        path: the file to write.
+        matrix: 4x4, from fixed to moving RAS millimetres.
+        dims: 3, or 2 for a transform of 2-D images, which keeps only the x and y part of the map.
+    """
+    from scipy.io import savemat  # noqa: PLC0415 - slow to import
+
+    lps = RAS_TO_LPS @ matrix @ RAS_TO_LPS
+    parameters = np.concatenate([lps[:dims, :dims].ravel(), lps[:dims, 3]])
+    content = {f"AffineTransform_double_{dims}_{dims}": parameters, "fixed": np.zeros(dims)}  # the centre of rotation
+    with atomic_path(path) as partial:
+        savemat(partial, content, appendmat=False, format="4", oned_as="column")
