@@ -11,7 +11,8 @@ import torch
 from monai_surfreg.cohorts.manifests import MANIFEST_NAME
 from monai_surfreg.geometry.sphere.icosphere import icosphere
 from monai_surfreg.io.meshes import get_sphere
-from monai_surfreg.io.surfaces import HEMISPHERES, read_maps, write_surface
+from monai_surfreg.io.surface_formats import read_maps
+from monai_surfreg.io.surfaces import HEMISPHERES, write_surface
 from monai_surfreg.io.tables import write_table
 
 _SPLITS = {"train": 48, "validation": 8, "test": 12}
@@ -34,7 +35,7 @@ def write_demo_surfaces(folder: str | Path) -> Path:
         meshes = {"sphere": f"sphere_{side}.gii.gz", "surface": f"infl_{side}.gii.gz"}
         for name in meshes.values():
             shutil.copyfile(fsaverage[name.removesuffix(".gii.gz")], folder / name)
-        template = np.concatenate([read_maps(fsaverage[f"{name}_{side}"])[0] for name in _CHANNELS.values()])
+        template = np.concatenate([read_maps(fsaverage[f"{name}_{side}"]).values for name in _CHANNELS.values()])
         template[:, template[2] <= 0] = np.nan  # the medial wall
         directions = get_sphere(folder / meshes["sphere"]).vertices * (1 if side == "left" else -1, 1, 1)
         bumps = np.exp(30 * (icosphere(2).vertices @ directions.T - 1))

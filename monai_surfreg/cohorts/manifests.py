@@ -8,7 +8,7 @@ import logging
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 from unicodedata import normalize
@@ -29,7 +29,13 @@ Finding = TypeVar("Finding")
 MANIFEST_NAME = "subjects.csv"
 SPLITS = ("train", "validation", "test")
 _SPLIT_SPELLINGS = {"training": "train", "val": "validation", "valid": "validation", "testing": "test"}
-_VALIDATION_SHARE = 0.15
+_VALIDATION_SHARE = 0.15  # of the training people, set aside when no row is marked for validation
+# Other names, without punctuation, for the columns subject and split.
+_PERSON_COLUMN = re.compile(
+    r"(src)?(participant|patient|person|individual|subject|subj|sub|pat|pt|animal|donor)s?"
+    r"(id|no|nr|number|code|name|key|label)?|pid|rid|eid|mrn"
+)
+_SPLIT_COLUMN = re.compile(r"(sub)?set|partition|holdout|(is)?(train|test)(ing)?(set)?|train(val)?test")
 
 
 def id_to_filename(case_id: str) -> str:
@@ -39,10 +45,24 @@ def id_to_filename(case_id: str) -> str:
     )
 
 
-def table_to_cases(table: Table, filled: Sequence[str], path_columns: Sequence[str], problems: list[str]) -> list[Case]:
-    """A dictionary for each row, with absolute paths, a ``subject``, a ``split`` and ``where`` it came from.
+def table_to_cases(
+    table: Table,
+    filled: Sequence[str],
+    path_columns: Sequence[str],
+    problems: list[str],
+    text_columns: Sequence[str] = (),
+) -> list[Case]:
+    """Turn a manifest's rows into cases. Only the columns named here reach a case, so no other can pose as a result.
 
-    Empty ``filled`` cells, missing files, repeated ids and people in two splits are appended to ``problems``.
+    Args:
+        table: the manifest.
+        filled: the columns that every row must fill, beside ``id``.
+        path_columns: those that name files. The cases get absolute paths.
+        problems: empty cells, missing files, repeated ids and people in two splits are appended to it.
+        text_columns: optional columns to pass on as they are.
+
+    Returns:
+        For each row its filled cells, its ``id``, ``subject`` and ``split``, and ``where`` it came from.
     """
     cases: list[Case] = []
     first_row: dict[str, int] = {}
@@ -50,7 +70,8 @@ def table_to_cases(table: Table, filled: Sequence[str], path_columns: Sequence[s
     spellings: dict[str, str] = {}  # a person keeps the first one, whatever the case of the others
     for number, row in table.rows.items():
         where = table.where(number)
-        case: Case = {"id": "", **row, "where": where}
+        case: Case = {name: row[name] for name in (*filled, *text_columns) if name in row}
+        case |= {"id": row.get("id", ""), "where": where}
         problems += [f"{where}: {column} is empty" for column in ("id", *filled) if column not in row]
         # Ids name folders, and on macOS and Windows those ignore case.
         if case["id"] and first_row.setdefault(case["id"].casefold(), number) != number:
@@ -73,6 +94,35 @@ def table_to_cases(table: Table, filled: Sequence[str], path_columns: Sequence[s
             )
         cases.append(case)
     return cases
+
+
+def check_unused_columns(table: Table, used: Collection[str]) -> None:
+    """Refuse a manifest that groups people or marks splits in a column that would be ignored: people would leak.
+
+    Args:
+        table: the manifest.
+        used: the other columns that are read, whose content has its own meaning.
+
+    Raises:
+        InputError: with the name that each such column must have.
+    """
+    cells = {name: [row[name].lower() for row in table.rows.values() if name in row] for name in table.columns}
+    problems = []
+    for name, values in cells.items():
+        if not values or name in ("id", "subject", "split", *used):
+            continue
+        letters = re.sub(r"[\W_]", "", name)
+        if not cells.get("subject") and _PERSON_COLUMN.fullmatch(letters) and len(set(values)) < len(values):
+            problems.append(f"{table.path} seems to name people in its column {name}; call it subject")
+        splits = {_SPLIT_SPELLINGS.get(value, value) for value in values}
+        # "test" alone is not enough: a session column may hold test and retest.
+        marks_splits = "train" in splits or splits <= set(SPLITS) or _SPLIT_COLUMN.fullmatch(letters)
+        if not cells.get("split") and marks_splits:
+            problems.append(
+                f"{table.path} seems to mark splits in its column {name}; call it split, with the values "
+                f"{', '.join(SPLITS)}, or add a split column"
+            )
+    raise_problems(problems)
 
 
 def write_demo(write: Callable[[Path], Path], folder: str | Path | None) -> str:

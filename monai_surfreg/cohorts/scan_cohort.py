@@ -5,12 +5,20 @@ from __future__ import annotations
 from pathlib import Path
 
 from monai_surfreg.cohorts.demo_scans import write_demo_scans
-from monai_surfreg.cohorts.manifests import Case, find_manifest, select_split, table_to_cases, write_demo
+from monai_surfreg.cohorts.manifests import (
+    Case,
+    check_unused_columns,
+    find_manifest,
+    select_split,
+    table_to_cases,
+    write_demo,
+)
 from monai_surfreg.errors import InputError, raise_problems
 from monai_surfreg.io.tables import read_table
 from monai_surfreg.io.volumes import VOLUME_SUFFIXES
 
-_DEMO_ITERATIONS, _REAL_ITERATIONS = 400, 20_000
+_DEMO_ITERATIONS, _REAL_ITERATIONS = 400, 20_000  # the default length of training on the demo, and on other data
+_FILE_COLUMNS = ("image", "label", "mask")
 
 
 class ScanCohort:
@@ -65,7 +73,8 @@ class ScanCohort:
 def _read_manifest(path: Path) -> list[Case]:
     problems: list[str] = []
     table = read_table(path, ("id", "image"), ("label", "mask", "subject", "split"))
-    cases = table_to_cases(table, ("image",), ("image", "label", "mask"), problems)
+    check_unused_columns(table, _FILE_COLUMNS)
+    cases = table_to_cases(table, ("image",), _FILE_COLUMNS, problems)
     raise_problems(problems)
     return cases
 

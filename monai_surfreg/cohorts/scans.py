@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,10 @@ from torch import Tensor
 
 from monai_surfreg.cohorts.pairs import scan_keys
 from monai_surfreg.errors import InputError
-from monai_surfreg.geometry.volume.grids import Grid, resample_to_grid
+from monai_surfreg.geometry.volume.grids import Grid, resample_to_grid, transform_points
 from monai_surfreg.geometry.volume.volume import Volume
-from monai_surfreg.io.volumes import read_labels, read_volume
+from monai_surfreg.io.placement import check_placement
+from monai_surfreg.io.volumes import read_labels, read_mask, read_volume
 
 Source = str | Path | Tensor | Volume
 
@@ -34,7 +35,7 @@ def load_scan(image: Source, label: Source | None = None, mask: Source | None = 
         mask: positive where it is to be matched.
 
     Returns:
-        ``image`` and, if given, ``label`` and ``mask``, all in the scan's array order.
+        ``image`` and, if given, ``label`` and ``mask``, all on the scan's grid.
 
     Raises:
         InputError: for an unreadable file, a constant scan, an empty mask, or a companion on another grid.
@@ -47,7 +48,7 @@ def load_scan(image: Source, label: Source | None = None, mask: Source | None = 
     if not lowest < highest:
         raise InputError(f"{name} is constant or holds NaN, so there is nothing to register")
     volumes = {"image": scan}
-    for key, source, read in (("label", label, read_labels), ("mask", mask, partial(read_volume, fill=0))):
+    for key, source, read in (("label", label, read_labels), ("mask", mask, read_mask)):
         if source is not None:
             companion = _load(source, read)
             volumes[key] = _on_grid_of(scan, companion, companion.path or f"the {key}", name)
@@ -57,23 +58,45 @@ def load_scan(image: Source, label: Source | None = None, mask: Source | None = 
 
 
 def _on_grid_of(scan: Volume, companion: Volume, name: str, scan_name: str) -> Volume:
-    """The companion in the scan's array order. The same voxels, stored along other axes, are still the same grid."""
+    """The companion on the scan's grid. It may be stored along other axes, and cropped, as Slicer saves segments."""
     grid, other = scan.grid, companion.grid
     if grid.matches(other):
         return companion
-    steps = grid.matrix_to(other)[:3, :3].round()
-    if np.array_equal(steps @ steps.T, np.eye(3)):
-        reordered = Grid.centred(np.abs(steps.T) @ other.shape, other.affine[:3, :3] @ steps, other.centre)
-        if grid.matches(reordered):
-            return scan.with_batch(resample_to_grid(companion.batch, other, grid, "nearest"))
+    if _is_part_of(other, grid):
+        resampled = scan.with_batch(resample_to_grid(companion.batch, other, grid, "nearest", fill=0))
+        return replace(resampled, label_table=companion.label_table)
     difference = f"shapes {other.shape} and {grid.shape}" if other.shape != grid.shape else "their affines differ"
     raise InputError(f"{name} is not on the grid of {scan_name} ({difference}); resample it onto the scan")
 
 
+def _is_part_of(part: Grid, whole: Grid) -> bool:
+    """Whether each voxel of ``part`` is one of ``whole``."""
+    matrix = part.matrix_to(whole).round()
+    if not np.array_equal(matrix[:3, :3] @ matrix[:3, :3].T, np.eye(3)):
+        return False
+    # The scan's own affine with another shape is what an array that was cut under a copied header looks like.
+    if np.array_equal(matrix, np.eye(4)):
+        return False
+    ends = transform_points(matrix, [(0, 0, 0), np.subtract(part.shape, 1)])
+    return bool(((ends >= 0) & (ends < whole.shape)).all()) and part.matches(Grid(part.shape, whole.affine @ matrix))
+
+
 def load_pair(case: Mapping[str, Any]) -> dict[str, Any]:
-    """A pair with :func:`load_scan` applied to its moving and its fixed scan. Keys whose value is None are dropped."""
+    """Read the scans of a pair with :func:`load_scan`.
+
+    Args:
+        case: ``moving`` and ``fixed``, and perhaps their ``_label`` and ``_mask`` keys.
+
+    Returns:
+        The case with volumes under those keys, and without the keys whose value is None.
+
+    Raises:
+        InputError: as :func:`load_scan`, and for a file whose header holds no placement or two different ones.
+    """
     pair = {key: value for key, value in case.items() if value is not None}
     for names in map(scan_keys, ("moving", "fixed")):
         volumes = load_scan(pair[names["image"]], pair.get(names["label"]), pair.get(names["mask"]))
+        if isinstance(pair[names["image"]], str | Path):
+            check_placement(volumes["image"])
         pair |= {names[key]: volume for key, volume in volumes.items()}
     return pair

@@ -14,6 +14,7 @@ from monai_surfreg.cohorts.manifests import (
     MANIFEST_NAME,
     SPLITS,
     Case,
+    check_unused_columns,
     find_manifest,
     select_split,
     table_to_cases,
@@ -82,7 +83,9 @@ def _read_manifest(path: Path, sphere: str | None, task: str | None) -> list[Cas
     if "subject" not in table.columns:
         raise InputError(f"{path} needs a subject column, so that each person stays in one split")
     problems: list[str] = []
-    cases = table_to_cases(table, filled, [*images, "sphere", "mask", "surface"], problems)
+    files = [*images, "sphere", "mask", "surface"]
+    check_unused_columns(table, [*files, *targets, *confounds])
+    cases = table_to_cases(table, filled, files, problems, ["group"])
     targets = targets if task else []
     values: dict[str, Mapping[int, Any]] = {
         name: table.numbers(name, problems) for name in confounds + targets * (task == "regression")
@@ -99,8 +102,6 @@ def _read_manifest(path: Path, sphere: str | None, task: str | None) -> list[Cas
             case["image"] = {name.removeprefix("image_"): case.get(name) for name in images}
         for key, names in (("targets", targets), ("confounds", confounds)):
             case[key] = {name: values[name].get(number) for name in names}
-        for name in values:
-            case.pop(name, None)
     # Whether a target may be empty depends on the split that is used, so alone it stops nothing here.
     empty = [
         f"{case['where']}: {name} is empty"

@@ -1,7 +1,8 @@
 """Values on a cortical hemisphere as ``MetaTensor``s.
 
 They are ``(C, V)``: float32 with NaN where a vertex has no value, or int64 for labels. The metadata holds ``sphere``
-(a path, or ``"ico6"``), ``hemisphere`` and ``channels``, all as plain text so that MONAI can batch and cache them.
+(a path, or ``"ico6"``), ``hemisphere``, ``channels`` and ``label_tables``, all as plain text so that MONAI can batch
+and cache them.
 """
 
 from __future__ import annotations
@@ -15,12 +16,20 @@ from monai.utils import convert_to_tensor
 from torch import Tensor
 
 from monai_surfreg.io import surfaces
+from monai_surfreg.io.label_tables import LabelTable, merge_tables
 
 
 def channel_names(surface: Tensor) -> list[str]:
     """The name of each channel; empty where it has none."""
     names = json.loads(surface.meta.get("channels", "[]")) if isinstance(surface, MetaTensor) else []
     return names if len(names) == len(surface) else [""] * len(surface)
+
+
+def _label_tables(surface: Tensor) -> list[LabelTable]:
+    stored = json.loads(surface.meta.get("label_tables", "[]")) if isinstance(surface, MetaTensor) else []
+    tables = [{int(key): entry for key, entry in table.items()} for table in stored]
+    # Once channels were selected, it is unknown which table is whose.
+    return tables if len(tables) == len(surface) or merge_tables(tables) is not None else []
 
 
 def read_surface(
@@ -34,20 +43,21 @@ def read_surface(
     Args:
         files: one file, several, or a mapping from channel name to file.
         sphere: the spherical mesh of these vertices. A vertex count does not identify a mesh, so it is never guessed.
-        hemisphere: needed for CIFTI, and for mirroring.
+        hemisphere: needed for CIFTI, and for mirroring. By default the side that the files declare.
         mask: a map that is positive on the cortex, or a FreeSurfer ``.label``. Other vertices become NaN.
 
     Returns:
         The ``(C, V)`` values.
 
     Raises:
-        InputError: if a file cannot be read, or does not fit the sphere.
+        InputError: if a file cannot be read, or does not fit the sphere or the side.
     """
     maps = surfaces.read_surface(files, sphere, hemisphere, mask)
     meta = {
         "sphere": str(sphere),
-        "hemisphere": surfaces.parse_hemisphere(hemisphere) if hemisphere else "",
+        "hemisphere": maps.hemisphere or "",
         "channels": json.dumps(maps.names),
+        "label_tables": json.dumps(maps.label_tables),
         "filename_or_obj": maps.path,
     }
     return MetaTensor(maps.values, meta=meta)
@@ -56,7 +66,7 @@ def read_surface(
 def write_surface(
     path: str | Path, surface: Tensor, names: Sequence[str] | None = None, hemisphere: str | None = None
 ) -> None:
-    """Write values as GIFTI: floats as float32 maps, and integers as labels with a colour table.
+    """Write values as GIFTI: floats as float32 maps, and integers as labels with their names and colours.
 
     Args:
         path: ends in ``.gii`` or ``.gii.gz``.
@@ -68,4 +78,5 @@ def write_surface(
         InputError: for another suffix or shape, or label ids that GIFTI cannot hold.
     """
     hemisphere = hemisphere or getattr(surface, "meta", {}).get("hemisphere")
-    surfaces.write_surface(path, convert_to_tensor(surface), names or channel_names(surface), hemisphere)
+    names = names or channel_names(surface)
+    surfaces.write_surface(path, convert_to_tensor(surface), names, hemisphere, _label_tables(surface))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from monai.data import MetaTensor
@@ -11,16 +12,36 @@ from torch import Tensor
 from monai_surfreg.geometry.volume.volume import Volume
 from monai_surfreg.io import transforms, volumes
 
+_FORM_KEYS = ("qform_code", "sform_code")  # as MONAI's readers name them
+
 
 def to_metatensor(volume: Volume) -> MetaTensor:
     """A volume as a ``MetaTensor`` that shares its memory. ``Volume.from_tensor`` is the way back."""
-    meta = {} if volume.path is None else {"filename_or_obj": volume.path}
+    meta: dict[str, Any] = dict(zip(_FORM_KEYS, volume.form_codes, strict=True))
+    if volume.path is not None:
+        meta["filename_or_obj"] = volume.path
+    if volume.label_table:
+        meta["label_table"] = volume.label_table
     return MetaTensor(volume.values, affine=torch.tensor(volume.affine), meta=meta)
 
 
-def placed_like(values: Tensor, like: Tensor) -> Tensor:
-    """Channel-first ``values`` with the affine of ``like``. They stay plain if that is a plain tensor."""
-    return MetaTensor(values, affine=like.affine.clone()) if isinstance(like, MetaTensor) else values
+def placed_like(values: Tensor, like: Tensor, label_table: str = "") -> Tensor:
+    """Put values on another tensor's grid.
+
+    Args:
+        values: channel-first.
+        like: the tensor whose affine, space and form codes they get.
+        label_table: as that of a ``Volume``.
+
+    Returns:
+        A ``MetaTensor``, or the plain values if ``like`` is plain.
+    """
+    if not isinstance(like, MetaTensor):
+        return values
+    meta = {key: like.meta[key] for key in ("space", *_FORM_KEYS) if key in like.meta}
+    if label_table:
+        meta["label_table"] = label_table
+    return MetaTensor(values, affine=like.affine.clone(), meta=meta)
 
 
 def read_volume(path: str | Path, fill: float | None = None) -> MetaTensor:
@@ -34,7 +55,7 @@ def read_volume(path: str | Path, fill: float | None = None) -> MetaTensor:
         ``(1, *spatial)`` float32 values in the scan's own units.
 
     Raises:
-        InputError: if the file is missing, broken, too large, a time series or in colour.
+        InputError: if the file is missing, broken, too large, a time series, in colour or in another format.
     """
     return to_metatensor(volumes.read_volume(path, fill))
 
@@ -58,7 +79,7 @@ def read_displacement(path: str | Path) -> MetaTensor:
     """Read a displacement field.
 
     Args:
-        path: a NIfTI file from this package, ITK or ANTs.
+        path: a NIfTI file from this package, ITK, ANTs or Slicer.
 
     Returns:
         ``(N, *spatial)`` displacements in voxels of the field's own grid.

@@ -1,102 +1,97 @@
-"""Rewriting point lists and meshes with their coordinates moved, and all else kept."""
+"""Lists of points: tables with the columns ``x``, ``y`` and ``z``, and Slicer's ``.fcsv``."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import nibabel as nib
 import numpy as np
 
 from monai_surfreg.errors import InputError, raise_problems
-from monai_surfreg.geometry.volume.grids import affine_matrix, transform_points
-from monai_surfreg.io.meshes import GIFTI_SUFFIXES, read_mesh
-from monai_surfreg.io.tables import Table, read_table, write_table
-from monai_surfreg.io.volumes import RAS_TO_LPS
-from monai_surfreg.runtime.files import atomic_path
+from monai_surfreg.geometry.volume.grids import transform_points
+from monai_surfreg.geometry.volume.volume import RAS_TO_LPS
+from monai_surfreg.io.tables import Table, read_table, rewrite_table
 
 Move = Callable[[np.ndarray], np.ndarray]  # (N, 3) RAS millimetres to the same
-COORDINATES = {"ras": np.eye(4), "lps": RAS_TO_LPS}
-_FREESURFER_AXES = np.array([[-1, 0, 0], [0, 0, 1], [0, -1, 0]])  # its surface space takes every volume to be LIA
+COORDINATES = {"ras": np.eye(4), "lps": RAS_TO_LPS}  # each matrix leads to RAS, and back
+_DECLARATION = re.compile(r"coordinate[ _]?system\s*[=:]\s*(\w+)", re.IGNORECASE)
+_SLICER_CODES = {"0": "ras", "1": "lps"}  # as older versions of Slicer declare it
 
 
-def _moved(points: np.ndarray, to_world: np.ndarray, move: Move) -> np.ndarray:
-    return transform_points(np.linalg.inv(to_world), move(transform_points(to_world, points)))
+class _PointTable(NamedTuple):
+    table: Table
+    axes: list[str]  # the coordinate columns that it has
+    points: np.ndarray  # (N, 3) RAS
+    from_ras: np.ndarray  # to the file's coordinates
 
 
-def _read_point_table(path: str | Path, is_flat: bool) -> tuple[Table, list[str], np.ndarray]:
-    table = read_table(path, "xy" if is_flat else "xyz")
-    names = [name for name in "xyz" if name in table.columns]
+def _read(path: str | Path, coordinates: str, is_flat: bool) -> _PointTable:
+    # Slicer writes more cells than its header names.
+    table = read_table(path, "xy" if is_flat else "xyz", allow_extra_cells=str(path).lower().endswith(".fcsv"))
+    axes = [name for name in "xyz" if name in table.columns]
     problems = [
         f"{table.where(number)}: {name} is empty"
         for number, row in table.rows.items()
-        for name in names
+        for name in axes
         if name not in row
     ]
-    columns = [[*table.numbers(name, problems).values()] for name in names]
+    columns = [[*table.numbers(name, problems).values()] for name in axes]
     raise_problems(problems)
-    return table, names, np.pad(columns, ((0, 3 - len(names)), (0, 0))).T
+    matrix = COORDINATES[_coordinates_of(table, coordinates)]
+    return _PointTable(table, axes, transform_points(matrix, np.pad(columns, ((0, 3 - len(axes)), (0, 0))).T), matrix)
+
+
+def _coordinates_of(table: Table, given: str) -> str:
+    """What a table declares above its header or in a column, or else ``given``."""
+    found = _DECLARATION.findall(table.preamble)
+    found += [
+        row[name] for row in table.rows.values() for name in ("coordinate_system", "coordinatesystem") if name in row
+    ]
+    declared = sorted({_SLICER_CODES.get(text, text.lower()) for text in found})
+    if not declared:
+        return given
+    if len(declared) > 1 or declared[0] not in COORDINATES:
+        raise InputError(f"{table.path} declares the coordinates {' and '.join(declared)}; save it in RAS or in LPS")
+    if (declared[0], given) == ("ras", "lps"):  # ras is the default, so only lps can contradict the file
+        raise InputError(f"{table.path} declares RAS coordinates; leave out --coordinates lps")
+    return declared[0]
 
 
 def read_points(path: str | Path, is_flat: bool = False) -> np.ndarray:
     """Read a list of points.
 
     Args:
-        path: a CSV file with the columns ``x``, ``y`` and ``z``, in millimetres.
+        path: a table with the columns ``x``, ``y`` and ``z`` in millimetres: RAS, unless it declares LPS.
         is_flat: whether the points belong to a 2-D image, so that ``z`` may be left out and is then 0.
 
     Returns:
         ``(N, 3)`` RAS millimetres.
 
     Raises:
-        InputError: for a missing column, or a cell that is empty or no number.
+        InputError: for a missing column, a cell that is empty or no number, or other coordinates.
     """
-    return _read_point_table(path, is_flat)[2]
+    return _read(path, "ras", is_flat).points
 
 
 def move_points(source: str | Path, target: Path, move: Move, coordinates: str = "ras", is_flat: bool = False) -> None:
-    """A CSV file with the columns ``x``, ``y`` and, but for 2-D images, ``z``, in millimetres."""
-    table, names, given = _read_point_table(source, is_flat)
-    points = _moved(given, COORDINATES[coordinates], move).round(4).tolist()
-    blank = dict.fromkeys(table.columns, "")
-    write_table(
-        target,
-        [
-            blank | row | dict(zip(names, point, strict=False))
-            for row, point in zip(table.rows.values(), points, strict=True)
-        ],
-    )
+    """Copy a list of points with its coordinates moved, and all else as it was.
 
+    Args:
+        source: as for :func:`read_points`.
+        target: the file to write, in the source's coordinates.
+        move: from ``(N, 3)`` RAS millimetres to the same.
+        coordinates: ``"ras"`` or ``"lps"``, for a file that does not declare its own.
+        is_flat: as for :func:`read_points`.
 
-def _surface_to_scanner(axes: list[Any], centre: Any) -> np.ndarray:
-    return affine_matrix(np.array(axes, float).T @ _FREESURFER_AXES.T, np.array(centre, float))
-
-
-def _gifti_to_scanner(meta: Mapping[str, str], dataspace: int) -> np.ndarray:
-    """FreeSurfer's GIFTI files are in its surface space, which they call unknown. All others are in scanner space."""
-    if dataspace or "VolGeomC_R" not in meta:
-        return np.eye(4)
-    *axes, centre = ([meta[f"VolGeom{vector}_{axis}"] for axis in "RAS"] for vector in "XYZC")
-    return _surface_to_scanner(axes, centre)
-
-
-def move_mesh(source: str | Path, target: Path, move: Move) -> None:
-    """A GIFTI or FreeSurfer surface. The result keeps its header, so it reads into scanner space as the source did."""
-    vertices, faces = read_mesh(source)
-    with atomic_path(target) as partial:
-        if str(source).lower().endswith(GIFTI_SUFFIXES):
-            image: Any = nib.load(source)
-            (points,) = image.get_arrays_from_intent("pointset")
-            points.data = _moved(vertices, _gifti_to_scanner(points.meta, points.coordsys.dataspace), move).astype(
-                points.data.dtype
-            )
-            nib.save(image, partial)
-            return
-        volume = nib.freesurfer.read_geometry(source, read_metadata=True)[2]
-        if not volume.get("valid", "").startswith("1"):
-            raise InputError(f"{source} has no volume geometry (c_ras), so its place in the scan is unknown")
-        to_scanner = _surface_to_scanner([volume[f"{axis}ras"] for axis in "xyz"], volume["cras"])
-        nib.freesurfer.write_geometry(
-            partial, _moved(vertices, to_scanner, move), faces, "moved by monai_surfreg", volume
-        )
+    Raises:
+        InputError: as :func:`read_points`, and if ``coordinates`` contradicts the file.
+    """
+    table, axes, points, from_ras = _read(source, coordinates, is_flat)
+    mark = "," if any("," in row[name] for row in table.rows.values() for name in axes) else "."
+    changes = {
+        number: {name: f"{value:z.4f}".replace(".", mark) for name, value in zip(axes, point, strict=False)}
+        for number, point in zip(table.rows, transform_points(from_ras, move(points)), strict=True)
+    }
+    rewrite_table(table, target, changes)

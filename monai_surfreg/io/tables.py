@@ -5,31 +5,70 @@ from __future__ import annotations
 import csv
 import difflib
 import io
+import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from monai_surfreg.errors import InputError, raise_problems, reading
 from monai_surfreg.runtime.files import atomic_path
 
 MAX_TABLE_BYTES = 256 * 2**20
-_NEVER_GUESSED = ("split", "subject", "label", "mask")
+_NEVER_GUESSED = ("split", "subject", "label", "mask")  # a column with one of these words may be meant as that one
+_MIN_SIMILARITY = 0.8  # difflib's ratio from which a column's name counts as a misspelling
+_BYTE_ORDER_MARK = "\ufeff"
 _DELIMITERS = ",;\t"
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
+class _Record(NamedTuple):
+    number: int
+    cells: list[str]
+    text: str  # as in the file, with its line end
+
+
+def _records(text: str, delimiter: str) -> Iterator[_Record]:
+    lines = io.StringIO(text.removeprefix(_BYTE_ORDER_MARK), newline="").readlines()
+    reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
+    for number, cells in enumerate(reader, 1):
+        yield _Record(number, cells, "".join(lines[start : reader.line_num]))
+        start = reader.line_num
+
+
 @dataclass(frozen=True)
 class Table:
-    """Text cells under normalised column names. ``rows`` maps each row's number in the file to its non-empty cells."""
+    """A table's text cells.
+
+    Attributes:
+        path: the file.
+        delimiter: between its cells.
+        header: the normalised name of each column; empty where it has none.
+        rows: for each row's number in the file, its non-empty cells by column name.
+        header_number: the header's number in the file.
+        text: the whole file.
+    """
 
     path: Path
     delimiter: str
-    columns: list[str]
+    header: list[str]
     rows: dict[int, dict[str, str]]
+    header_number: int
+    text: str
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the columns that have one."""
+        return [name for name in self.header if name]
+
+    @property
+    def preamble(self) -> str:
+        """The text above the header."""
+        above = itertools.islice(_records(self.text, self.delimiter), self.header_number - 1)
+        return "".join(record.text for record in above)
 
     def where(self, number: int) -> str:
         """How an error message names a row."""
@@ -63,25 +102,39 @@ def column_name(text: str) -> str:
     return "_".join(text.lower().split())
 
 
-def read_table(path: str | Path, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
-    """Read a UTF-8 table. Its header is the first row that has the ``required`` columns, under any usual delimiter."""
+def read_table(
+    path: str | Path, required: Sequence[str], optional: Sequence[str] = (), allow_extra_cells: bool = False
+) -> Table:
+    """Read a UTF-8 table with commas, semicolons or tabs.
+
+    Args:
+        path: the file.
+        required: its header is the first row that has these columns.
+        optional: the other columns that the caller uses. One that is only named alike is refused.
+        allow_extra_cells: pass over cells beyond the last column, which otherwise mean a misplaced delimiter.
+
+    Returns:
+        The table, without empty rows.
+
+    Raises:
+        InputError: if the file is missing, too large or not UTF-8, has no such header or no rows, or is ambiguous.
+    """
     path = Path(path)
     with reading(path, "CSV file"):
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise InputError(f"{path} is past the limit of {MAX_TABLE_BYTES // 2**20} MB for a table")
         try:
-            text = path.read_text(encoding="utf-8-sig")
+            text = path.read_bytes().decode()
         except UnicodeDecodeError as error:
             raise InputError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8'") from error
         for delimiter in _DELIMITERS:
-            records = enumerate(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 1)
-            for _, record in records:
-                columns = [column_name(cell) for cell in record]
-                if set(required) <= set(columns):
-                    _check_columns(path, columns, optional)
-                    return Table(
-                        path, delimiter, [name for name in columns if name], _read_rows(path, columns, records)
-                    )
+            records = _records(text, delimiter)
+            for record in records:
+                header = [column_name(cell) for cell in record.cells]
+                if set(required) <= set(header):
+                    _check_columns(path, header, optional)
+                    rows = _read_rows(path, header, records, allow_extra_cells)
+                    return Table(path, delimiter, header, rows, record.number, text)
     raise InputError(f"{path} has no header row with the columns {', '.join(required)}")
 
 
@@ -90,18 +143,24 @@ def _check_columns(path: Path, columns: list[str], optional: Sequence[str]) -> N
     absent = [name for name in optional if name not in columns]
     for name in columns:
         # Ignoring "splits" or "data_split" would train on the test set.
-        alike = [meant for meant in difflib.get_close_matches(name, absent, cutoff=0.8) if f"{meant}_" not in name]
+        alike = [
+            meant
+            for meant in difflib.get_close_matches(name, absent, cutoff=_MIN_SIMILARITY)
+            if f"{meant}_" not in name
+        ]
         alike += [meant for meant in absent if meant in _NEVER_GUESSED and meant in name.split("_")]
         if alike and name not in optional and not name.startswith(("image_", "target_", "confound_")):
             problems.append(f"{path} has a column {name}; call it {alike[0]} if that is meant, or something less alike")
     raise_problems(problems)
 
 
-def _read_rows(path: Path, columns: list[str], records: Iterable[tuple[int, list[str]]]) -> dict[int, dict[str, str]]:
+def _read_rows(
+    path: Path, columns: list[str], records: Iterable[_Record], allow_extra_cells: bool
+) -> dict[int, dict[str, str]]:
     rows, problems = {}, []
-    for number, record in records:
-        cells = [cell.strip() for cell in record]
-        if any(cells[len(columns) :]):
+    for number, raw_cells, _ in records:
+        cells = [cell.strip() for cell in raw_cells]
+        if any(cells[len(columns) :]) and not allow_extra_cells:
             problems.append(f"{path}, row {number}: more cells than columns; quote cells that hold the delimiter")
         elif any(cells) and [column_name(cell) for cell in cells] != columns:
             rows[number] = {name: cell for name, cell in zip(columns, cells, strict=False) if name and cell}
@@ -124,3 +183,24 @@ def write_table(path: str | Path, rows: Sequence[Mapping[str, Any]]) -> None:
         writer = csv.writer(stream)
         writer.writerow(map(spreadsheet_text, columns))
         writer.writerows([spreadsheet_text(row.get(name, "")) for name in columns] for row in rows)
+
+
+def rewrite_table(table: Table, path: str | Path, changes: Mapping[int, Mapping[str, str]]) -> None:
+    """Write a copy of a table with some cells changed. Its title, header, delimiter and other cells stay as they are.
+
+    Args:
+        table: the source.
+        path: the file to write.
+        changes: for a row's number, the new text of filled cells by column name.
+    """
+    with atomic_path(path) as partial, partial.open("w", newline="", encoding="utf-8") as stream:
+        if table.text.startswith(_BYTE_ORDER_MARK):
+            stream.write(_BYTE_ORDER_MARK)
+        for number, cells, text in _records(table.text, table.delimiter):
+            if number not in changes:
+                stream.write(text)
+                continue
+            for name, cell in changes[number].items():
+                cells[table.header.index(name)] = cell
+            line_end = text[len(text.rstrip("\r\n")) :] or "\n"
+            csv.writer(stream, delimiter=table.delimiter, lineterminator=line_end).writerow(cells)

@@ -1,7 +1,12 @@
-"""Displacement fields on disk, as ITK and ANTs keep them: NIfTI ``(X, Y, Z, 1, 3)`` vectors in LPS millimetres."""
+"""Transforms on disk, as ITK and ANTs keep them.
+
+A displacement field is NIfTI with ``(X, Y, Z, 1, 3)`` vectors in LPS millimetres. Other transforms are in ITK's
+``.mat``, ``.txt`` and ``.h5`` files.
+"""
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +15,28 @@ import torch
 from monai_surfreg.errors import InputError, reading
 from monai_surfreg.geometry.volume.fields import check_field
 from monai_surfreg.geometry.volume.grids import transform_vectors
-from monai_surfreg.geometry.volume.volume import Volume
-from monai_surfreg.io.volumes import RAS_TO_LPS, read_array, to_file_order, write_nifti
+from monai_surfreg.geometry.volume.volume import RAS_TO_LPS, Volume
+from monai_surfreg.io.nifti import extension_content, to_file_order, write_nifti
+from monai_surfreg.io.volumes import ImageFile, read_image_file
 from monai_surfreg.runtime.files import atomic_path
+
+ITK_TRANSFORM_SUFFIXES = (".mat", ".txt", ".tfm", ".h5", ".hdf5")
+# From RAS to the axes of the vectors, for each NIfTI intent that ITK reads as a field: DISPVECT and VECTOR.
+_VECTOR_AXES = {1006: np.eye(4), 1007: RAS_TO_LPS}
+# In its header extension, FreeSurfer's TAG_GCAMORPH_META (13) starts with what the vectors are: 3 for RAS shifts.
+_FREESURFER_EXTENSION, _FREESURFER_OTHER_VECTORS = 14, re.compile(rb"\x00{3}\x0d\x00{7}[\x0c\x10]\x00{3}[\x00-\x02]")
 
 
 def write_displacement(path: str | Path, field: Volume) -> None:
-    """Write an ``(N, *spatial)`` field in voxels, whose affine is the fixed image's."""
+    """Write a displacement field as ITK and ANTs read it.
+
+    Args:
+        path: ends in ``.nii`` or ``.nii.gz``.
+        field: ``(N, *spatial)`` in voxels, with the fixed image's affine.
+
+    Raises:
+        InputError: for another suffix, or a field that holds NaN.
+    """
     voxels = field.values[None].float()
     check_field(voxels)
     grid = field.grid
@@ -25,38 +45,98 @@ def write_displacement(path: str | Path, field: Volume) -> None:
     if len(field.values) == 2 and np.abs(grid.affine[2, :2]).max() > 1e-4 * grid.spacing.max():
         voxels = torch.cat([voxels, torch.zeros_like(voxels[:, :1])], 1)  # a tilted slice moves along all three axes
     millimetres = transform_vectors(RAS_TO_LPS @ grid.affine, voxels)[0]
-    write_nifti(path, to_file_order(millimetres.movedim(0, -1).reshape(*grid.shape, 1, -1)), grid.affine, "vector")
+    write_nifti(path, to_file_order(millimetres.movedim(0, -1).reshape(*grid.shape, 1, -1)), field, "vector")
 
 
 def read_displacement(path: str | Path) -> Volume:
-    """A field written by us, ITK or ANTs, as ``(N, *spatial)`` in voxels of its own grid."""
-    array, affine = read_array(path, "displacement field")
-    if array.ndim != 5 or array.shape[3] != 1 or not (array.shape[4] == 3 or array.shape[2:] == (1, 1, 2)):
+    """Read a displacement field.
+
+    Args:
+        path: a vector image from this package, ITK, ANTs or Slicer.
+
+    Returns:
+        ``(N, *spatial)`` displacements in voxels of the field's own grid.
+
+    Raises:
+        InputError: if the file holds NaN, or is a field in another convention, such as FSL's, SPM's or NiftyReg's.
+    """
+    return _to_field(read_image_file(path, "displacement field"))
+
+
+def _to_field(file: ImageFile) -> Volume:
+    shape = file.array.shape
+    if len(shape) != 5 or shape[3] != 1 or not (shape[4] == 3 or shape[2:] == (1, 1, 2)):
         raise InputError(
-            f"{path} has shape {array.shape}, but a field from ITK or ANTs has (X, Y, Z, 1, 3) or (X, Y, 1, 1, 2)"
+            f"{file.path} has shape {shape}, but a field from ITK or ANTs has (X, Y, Z, 1, 3) or (X, Y, 1, 1, 2)"
         )
-    dims = array.shape[4]
-    millimetres = np.moveaxis(array.astype(np.float32), -1, 0)[(slice(None),) * (dims + 1) + (0,) * (4 - dims)]
-    voxels = transform_vectors(np.linalg.inv(RAS_TO_LPS @ affine), torch.from_numpy(millimetres)[None])[0]
+    dims = shape[4]
+    millimetres = np.moveaxis(file.array.astype(np.float32), -1, 0).reshape(dims, *shape[:dims])
+    to_voxels = np.linalg.inv(_vector_axes(file) @ file.affine)
+    voxels = transform_vectors(to_voxels, torch.from_numpy(millimetres)[None])[0]
     if not voxels.sum().isfinite():
-        raise InputError(f"{path} holds NaN or infinite displacements")
-    return Volume.from_array(voxels.numpy(), affine, path)
+        raise InputError(f"{file.path} holds NaN or infinite displacements")
+    return file.to_volume(voxels.numpy())
+
+
+def _vector_axes(file: ImageFile) -> np.ndarray:
+    """The matrix from RAS to the axes in which a file declares its vectors."""
+    if file.header is None:
+        return RAS_TO_LPS
+    intent, _, name = file.header.get_intent("code")
+    if intent not in _VECTOR_AXES:
+        raise InputError(
+            f"{file.path} has the NIfTI intent {intent}, so what its values mean is unknown; a displacement field has "
+            "1007 for LPS millimetres, as in ANTs, or 1006 for RAS"
+        )
+    # These tools store positions, voxels or velocities under the same intents.
+    if name.startswith(("NREG_TRANS", "Mapping", "Deformation")):
+        raise InputError(f"{file.path} is a field from NiftyReg or SPM ({name}); convert it to ITK's displacements")
+    if _FREESURFER_OTHER_VECTORS.search(extension_content(file.header, _FREESURFER_EXTENSION)):
+        raise InputError(f"{file.path} holds FreeSurfer's positions or voxels; use mri_warp_convert --outitk")
+    return _VECTOR_AXES[intent]
+
+
+def read_transform(path: str | Path) -> list[np.ndarray | Volume]:
+    """Read a displacement field, or one of ITK's transform files, which can hold several transforms.
+
+    Args:
+        path: a field as for :func:`read_displacement`, or a ``.mat``, ``.txt``, ``.tfm`` or ``.h5`` file.
+
+    Returns:
+        The transforms in the order in which a fixed point passes through them: 4x4 maps of RAS millimetres, and fields
+        in voxels of their own grids.
+
+    Raises:
+        InputError: for a broken file, one from FSL or SPM, or a transform of another kind, such as a B-spline.
+    """
+    if not str(path).lower().endswith(ITK_TRANSFORM_SUFFIXES):
+        return [read_displacement(path)]
+    from monai_surfreg.io.itk_transforms import read_itk_steps  # noqa: PLC0415 - fields work without ITK
+
+    with reading(path, "ITK transform"):
+        return [_to_field(step) if isinstance(step, ImageFile) else step for step in read_itk_steps(Path(path))]
 
 
 def read_itk_affine(path: str | Path) -> np.ndarray:
-    """The ``.mat`` affine that ANTs writes, as a 4x4 map from fixed to moving RAS millimetres."""
-    from scipy.io import loadmat  # noqa: PLC0415 - slow to import
+    """Read a linear transform that ITK, ANTs or Slicer wrote: affine, Euler, versor, similarity, or a chain of them.
 
-    with reading(path, "affine transform from ANTs"):
-        content = loadmat(path)
-        (parameters,) = (
-            value.ravel() for name, value in content.items() if name.startswith(("AffineTransform", "MatrixOffset"))
-        )
-        centre = content["fixed"].ravel()
-        dims, matrix = len(centre), np.eye(4)
-        matrix[:dims, :dims] = linear = parameters[: dims**2].reshape(dims, dims)
-        matrix[:dims, 3] = parameters[dims**2 :] + centre - linear @ centre
-    return RAS_TO_LPS @ matrix @ RAS_TO_LPS
+    Args:
+        path: a ``.mat``, ``.txt``, ``.tfm`` or ``.h5`` file.
+
+    Returns:
+        The 4x4 map from fixed to moving RAS millimetres. A 2-D transform leaves z alone.
+
+    Raises:
+        InputError: as :func:`read_transform`, and for a file that holds a field.
+    """
+    if not str(path).lower().endswith(ITK_TRANSFORM_SUFFIXES):
+        raise InputError(f"{path} is not one of ITK's transform files ({', '.join(ITK_TRANSFORM_SUFFIXES)})")
+    matrix = np.eye(4)
+    for step in read_transform(path):
+        if isinstance(step, Volume):
+            raise InputError(f"{path} holds a displacement field, not only a linear transform; apply it as --warp")
+        matrix = step @ matrix
+    return matrix
 
 
 def write_itk_affine(path: str | Path, matrix: np.ndarray, dims: int = 3) -> None:

@@ -1,4 +1,4 @@
-"""Reading and writing scans and label maps.
+"""Reading and writing scans, label maps and masks.
 
 MONAI's ``LoadImage`` is not used: it can take an unset qform over a valid sform, and through ITK it accepts a
 truncated NIfTI file.
@@ -8,119 +8,198 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
 import numpy as np
 import torch
-from isal import igzip
-from torch import Tensor
 
 from monai_surfreg.errors import InputError, reading
-from monai_surfreg.geometry.volume.grids import affine_matrix
-from monai_surfreg.geometry.volume.volume import Volume
-from monai_surfreg.runtime.files import atomic_path
+from monai_surfreg.geometry.volume.volume import RAS_TO_LPS, SCANNER_CODES, Volume
+from monai_surfreg.io.nifti import read_label_table, read_with_nibabel, to_file_order, write_nifti
 
 MAX_VOXELS = 1024**3
-RAS_TO_LPS = affine_matrix([-1, -1, 1])
-_NIBABEL_SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh", ".hdr", ".img")
-VOLUME_SUFFIXES = (*_NIBABEL_SUFFIXES[:-1], ".mha", ".mhd", ".nrrd", ".nhdr")
-_MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
+# What marks a scan in a folder. An Analyze pair counts once, by its header.
+VOLUME_SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh", ".hdr", ".hdr.gz", ".mha", ".mhd", ".nrrd", ".nhdr")
+_NIBABEL_SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh", ".hdr", ".hdr.gz", ".img", ".img.gz")
+_ID_TOLERANCE = 1e-3  # how far from a whole number a label id stored as a float may be
 
 
-def read_array(path: str | Path, kind: str) -> tuple[np.ndarray, np.ndarray]:
-    """All the values of an image file or a DICOM folder, spatial axes first, and their affine."""
+@dataclass(frozen=True, eq=False)
+class ImageFile:
+    """The content of an image file.
+
+    Attributes:
+        path: where it was read from.
+        array: all its values, spatial axes first. Vector components are on the fifth axis.
+        affine: 4x4, from voxel indices to RAS millimetres.
+        header: that of a NIfTI file; None for other formats.
+        rounding: the largest error that storing the values as scaled integers can have caused.
+    """
+
+    path: str
+    array: np.ndarray
+    affine: np.ndarray
+    header: nib.Nifti1Header | None = None
+    rounding: float = 0.0
+
+    def to_volume(self, values: np.ndarray) -> Volume:
+        """Channel-first values as a volume in this file's place."""
+        codes = SCANNER_CODES
+        if self.header is not None:
+            codes = int(self.header["qform_code"]), int(self.header["sform_code"])
+        return Volume(torch.from_numpy(values).contiguous(), self.affine, self.path, codes)
+
+
+def read_image_file(path: str | Path, kind: str) -> ImageFile:
+    """Read an image file or a DICOM folder.
+
+    Args:
+        path: NIfTI, MGH, Analyze, MetaImage, NRRD or DICOM.
+        kind: what error messages call it.
+
+    Returns:
+        Its content.
+
+    Raises:
+        InputError: if it is missing, broken, too large, in colour, or in another format.
+    """
     with reading(path, kind):
-        array, affine = (_read_nibabel if str(path).lower().endswith(_NIBABEL_SUFFIXES) else _read_itk)(Path(path))
+        if _is_for_nibabel(path):
+            array, affine, image = read_with_nibabel(Path(path), partial(_check_size, path))
+            header = image.header if isinstance(image.header, nib.Nifti1Header) else None
+            step = abs(image.dataobj.slope)  # from 1 upwards, whole numbers cannot be recovered
+            file = ImageFile(str(path), array, affine, header, 0.51 * step if step < 1 else 0.0)
+        else:
+            from monai_surfreg.io.itk_images import read_with_itk  # noqa: PLC0415 - NIfTI works without ITK
+
+            array, affine = read_with_itk(Path(path), partial(_check_size, path))
+            file = ImageFile(str(path), array, RAS_TO_LPS @ affine)
     if array.dtype.kind not in "biuf":
         raise InputError(f"{path} holds colour or complex values; convert it to one real value a voxel")
     if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
-        raise InputError(f"{path} has no valid voxel size or orientation; mend its header")
-    return array, affine
+        raise InputError(f"{path} has no valid voxel size or orientation; fix its header")
+    return file
 
 
-def _check_size(path: Path, shape: Sequence[int]) -> None:
+def read_header(path: str | Path) -> Any:
+    """nibabel's header of a NIfTI, MGH or Analyze file, without reading its values; None for other formats."""
+    if not _is_for_nibabel(path):
+        return None
+    with reading(path, "scan"):
+        return nib.load(path).header
+
+
+def declares_labels(path: str | Path) -> bool:
+    """Whether an image file says that it is a label map: by NIfTI's intent, or as a segmentation of Slicer's."""
+    if isinstance(header := read_header(path), nib.Nifti1Header):
+        return header.get_intent()[0] in ("label", "neuroname")
+    return str(path).lower().endswith(".seg.nrrd")
+
+
+def _is_for_nibabel(path: str | Path) -> bool:
+    return str(path).lower().endswith(_NIBABEL_SUFFIXES) and not Path(path).is_dir()
+
+
+def _check_size(path: str | Path, shape: Sequence[int]) -> None:
     if math.prod(map(int, shape)) > MAX_VOXELS:
         raise InputError(f"{path} claims the shape {tuple(map(int, shape))}, past the limit of {MAX_VOXELS:,} voxels")
 
 
-def _read_nibabel(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    image: Any = nib.load(path, mmap=False)
-    _check_size(path, image.shape)
-    unit = image.header.get_xyzt_units()[0] if isinstance(image, nib.Nifti1Pair) else "mm"
-    affine = affine_matrix(_MILLIMETRES.get(unit, 1.0)) @ image.affine
-    if path.suffix.lower() not in (".gz", ".mgz"):
-        return np.asarray(image.dataobj), affine
-    with igzip.open(path) as stream:  # several times as fast as the zlib that nibabel would use
-        return np.asarray(type(image).from_stream(stream).dataobj), affine
-
-
-def _read_itk(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    from monai_surfreg.io.itk_images import read_with_itk  # noqa: PLC0415 - NIfTI works without ITK
-
-    array, affine = read_with_itk(path, lambda shape: _check_size(path, shape))
-    return array, RAS_TO_LPS @ affine
-
-
-def _read_single(path: str | Path, kind: str) -> tuple[np.ndarray, np.ndarray]:
-    array, affine = read_array(path, kind)
-    if math.prod(array.shape[3:]) > 1:
-        raise InputError(f"{path} has shape {array.shape}: a time series or a colour image; extract one volume from it")
-    if sum(size > 1 for size in array.shape) < 2:
-        raise InputError(f"{path} has shape {array.shape}, which is neither a slice nor a volume")
-    return array.reshape(array.shape[:3], order="F"), affine
+def _read_single(path: str | Path, kind: str) -> ImageFile:
+    file = read_image_file(path, kind)
+    shape = file.array.shape
+    if math.prod(shape[3:]) > 1:
+        raise InputError(
+            f"{path} has shape {shape}: a time series, a colour image or a segmentation in layers; "
+            "extract one volume from it"
+        )
+    if sum(size > 1 for size in shape) < 2:
+        raise InputError(f"{path} has shape {shape}, which is neither a slice nor a volume")
+    return replace(file, array=file.array.reshape(shape[:3], order="F"))
 
 
 def read_volume(path: str | Path, fill: float | None = None) -> Volume:
-    """A scan as float32 in its own units. NaN and infinite voxels become ``fill``, by default the lowest value."""
-    array, affine = _read_single(path, "scan")
-    is_whole, array = array.dtype.kind != "f", array.astype(np.float32)
-    if not is_whole and not (finite := np.isfinite(array)).all():
-        array[~finite] = array[finite].min() if fill is None and finite.any() else fill or 0
-    return Volume.from_array(array[None], affine, path)
+    """Read a scan.
+
+    Args:
+        path: an image file or a DICOM folder.
+        fill: what NaN and infinite voxels become; by default the lowest value.
+
+    Returns:
+        ``(1, *spatial)`` float32 values in the scan's own units.
+
+    Raises:
+        InputError: as :func:`read_image_file`, and for a file with several volumes.
+    """
+    file = _read_single(path, "scan")
+    array = file.array.astype(np.float32)
+    if file.array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
+        if fill is None:
+            fill = array[finite].min() if finite.any() else 0
+        array[~finite] = fill
+    return file.to_volume(array[None])
+
+
+def read_mask(path: str | Path) -> Volume:
+    """Read a mask.
+
+    Args:
+        path: an image file that is positive inside the mask.
+
+    Returns:
+        ``(1, *spatial)`` float32: 1 inside, and 0 outside and where the file has NaN.
+
+    Raises:
+        InputError: as :func:`read_volume`.
+    """
+    file = _read_single(path, "mask")
+    # Stored as a scaled integer, 0 can come back slightly positive.
+    return file.to_volume((file.array > file.rounding).astype(np.float32)[None])
 
 
 def read_labels(path: str | Path) -> Volume:
-    """A label map as int32. NaN voxels become background."""
-    array, affine = _read_single(path, "label map")
+    """Read a label map.
+
+    Args:
+        path: an image file.
+
+    Returns:
+        ``(1, *spatial)`` int32 ids. NaN voxels become background.
+
+    Raises:
+        InputError: as :func:`read_volume`, and for values that are no whole numbers below 2^31.
+    """
+    file = _read_single(path, "label map")
+    array = file.array
     if array.dtype.kind == "f":
         array = np.nan_to_num(array)
-        if np.abs(array - array.round()).max() > 1e-3:
+        if np.abs(array - array.round()).max() > _ID_TOLERANCE + file.rounding:
             raise InputError(f"{path} holds fractions, so it is no label map; resample labels by nearest neighbour")
         array = array.round()
     if max(int(array.max()), -int(array.min())) >= 2**31:
         raise InputError(f"{path} holds label ids past the limit of {2**31 - 1:,}")
-    return Volume.from_array(array.astype(np.int32)[None], affine, path)
-
-
-def write_nifti(path: str | Path, array: np.ndarray, affine: np.ndarray, intent: str = "none") -> None:
-    """Write ``.nii`` or ``.nii.gz`` with the same qform and sform, but for any shear, which a qform cannot hold."""
-    if not str(path).endswith((".nii", ".nii.gz")):
-        raise InputError(f"{path} must end in .nii or .nii.gz")
-    image = nib.Nifti1Image(array, affine, dtype=array.dtype)
-    image.set_qform(affine, "scanner")
-    image.set_sform(affine, "scanner")
-    image.header.set_xyzt_units("mm")
-    image.header.set_intent(intent)
-    # zlib would take longer over a 1 mm field than the registration does.
-    with atomic_path(path) as partial, partial.open("wb") as file:
-        name = Path(path).name
-        with igzip.IGzipFile(name, "wb", 1, file) if name.endswith(".gz") else file as stream:
-            image.to_stream(stream)
-
-
-def to_file_order(values: Tensor) -> np.ndarray:
-    """The same values with the first axis fastest in memory, as NIfTI stores them. torch transposes fastest."""
-    return values.detach().permute(*reversed(range(values.ndim))).contiguous().cpu().numpy().T
+    labels = file.to_volume(array.astype(np.int32)[None])
+    return labels if file.header is None else replace(labels, label_table=read_label_table(file.header))
 
 
 def write_volume(path: str | Path, volume: Volume) -> None:
-    """Write a one-channel volume: float32, or for labels the narrowest usual integer type that holds them."""
+    """Write a scan as float32, or labels as the narrowest usual integer type that holds them.
+
+    Args:
+        path: ends in ``.nii`` or ``.nii.gz``.
+        volume: with one channel.
+
+    Raises:
+        InputError: for another suffix.
+    """
     values = volume.values[0]
     dtype = torch.float32
     if not values.is_floating_point():
         lowest, highest = map(int, values.aminmax())
         types = (torch.uint8, torch.int16, torch.int32, torch.int64)
         dtype = next(dtype for dtype in types if torch.iinfo(dtype).min <= lowest and highest <= torch.iinfo(dtype).max)
-    write_nifti(path, to_file_order(values.to(dtype)), volume.affine)
+    write_nifti(path, to_file_order(values.to(dtype)), volume)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,12 @@ from monai_surfreg.cohorts.scan_cohort import scan_name
 from monai_surfreg.errors import InputError, raise_problems
 from monai_surfreg.geometry.volume.grids import Grid
 from monai_surfreg.geometry.volume.mapping import WorldMapping, lift_field
-from monai_surfreg.io.points import move_mesh, move_points
-from monai_surfreg.io.transforms import read_displacement, read_itk_affine
-from monai_surfreg.io.volumes import read_labels, read_volume, write_volume
+from monai_surfreg.geometry.volume.volume import Volume
+from monai_surfreg.io.meshes import move_mesh
+from monai_surfreg.io.placement import check_placement
+from monai_surfreg.io.points import move_points
+from monai_surfreg.io.transforms import read_itk_affine, read_transform
+from monai_surfreg.io.volumes import declares_labels, read_labels, read_volume, write_volume
 
 
 def files_to_move(files: Mapping[str, str | None]) -> list[Case]:
@@ -28,16 +32,36 @@ def files_to_move(files: Mapping[str, str | None]) -> list[Case]:
     return cases
 
 
+def _chain(steps: Sequence[np.ndarray | Volume]) -> WorldMapping:
+    """One mapping for matrices and at most one field, in the order in which a point passes through them."""
+    mapping = WorldMapping(np.eye(4), Grid((1, 1, 1), np.eye(4)), repeat_edge=False)
+    for step in steps:
+        if not isinstance(step, Volume):
+            mapping = replace(mapping, affine=step @ mapping.affine)
+        elif mapping.field is None:  # a field after a matrix is the same field, on its grid moved back, before it
+            grid = step.grid.moved(np.linalg.inv(mapping.affine))
+            mapping = replace(mapping, grid=grid, field=lift_field(step.values[None]))
+        else:
+            raise InputError(f"{step.path} holds several fields; join them with antsApplyTransforms -o [warp.nii.gz,1]")
+    return mapping
+
+
 class SavedTransform:
     """Pulls images onto a field's grid, and pushes points and meshes off it: they travel in opposite directions.
 
+    As in ANTs, a field moves nothing beyond its own grid.
+
     Args:
         output_dir: each result goes into its folder ``image``, ``label``, ``points`` or ``mesh``.
-        warp: a displacement field.
-        affine: ANTs' ``.mat`` file, as in ``antsApplyTransforms -t warp -t affine``.
+        warp: a displacement field, or ANTs' ``Composite.h5``.
+        affine: a linear transform from ITK or ANTs, as in ``antsApplyTransforms -t warp -t affine``.
         invert_affine: as in ``-t [affine,1] -t warp``, for ANTs' inverse field.
-        reference: an image whose grid the results get. By default the field's.
-        coordinates: ``"ras"`` or ``"lps"``, for point lists.
+        reference: an image whose grid the results get. By default the field's, unless a matrix comes before it.
+        coordinates: ``"ras"`` or ``"lps"``, for point lists that do not declare theirs.
+        fill: the value of an image outside its grid and where it is NaN. By default its background and 0.
+
+    Raises:
+        InputError: if there is no transform, or it or the reference cannot be read.
     """
 
     def __init__(
@@ -48,29 +72,31 @@ class SavedTransform:
         invert_affine: bool = False,
         reference: str | None = None,
         coordinates: str = "ras",
+        fill: float | None = None,
     ) -> None:
-        self.output_dir, self.coordinates, self.has_affine = Path(output_dir), coordinates, affine is not None
+        self.output_dir, self.coordinates, self.fill = Path(output_dir), coordinates, fill
         if warp is None and affine is None:
             raise InputError("--warp is missing; give a warp.nii.gz, or ANTs' files as --warp and --affine")
-        matrix = np.eye(4) if affine is None else read_itk_affine(affine)
-        field = None if warp is None else read_displacement(warp)
-        self.reference = read_volume(reference) if reference else None if invert_affine else field
-        grid = Grid((1, 1, 1), np.eye(4)) if field is None else field.grid
-        self.is_flat = np.array_equal(matrix[2], (0, 0, 1, 0)) and grid.is_flat
-        self.mapping = WorldMapping(
-            np.linalg.inv(matrix) if invert_affine else matrix,
-            grid.moved(matrix) if invert_affine else grid,
-            None if field is None else lift_field(field.values[None]),
-        )
+        if invert_affine and affine is None:
+            raise InputError("--invert_affine needs --affine")
+        steps = [] if warp is None else read_transform(warp)
+        if affine is not None:
+            matrix = read_itk_affine(affine)
+            steps = [np.linalg.inv(matrix), *steps] if invert_affine else [*steps, matrix]
+        self.mapping = _chain(steps)
+        self.has_affine = not all(isinstance(step, Volume) for step in steps)
+        self.is_flat = np.array_equal(self.mapping.affine[2], (0, 0, 1, 0)) and self.mapping.grid.is_flat
+        given = read_volume(reference) if reference else None
+        for volume in (*steps, given):
+            if isinstance(volume, Volume):
+                check_placement(volume, strict=self.has_affine)
+        self.reference = given or (steps[0] if isinstance(steps[0], Volume) else None)
 
     def move(self, case: Case) -> dict[str, Any]:
         """Write the moved copy of one case of :func:`files_to_move`, and give its row of the table."""
         kind, source = case["id"], case["path"]
-        target = (
-            self.output_dir
-            / kind
-            / (f"{scan_name(source)}.nii.gz" if kind in ("image", "label") else Path(source).name)
-        )
+        name = f"{scan_name(source)}.nii.gz" if kind in ("image", "label") else Path(source).name
+        target = self.output_dir / kind / name
         if target.exists():
             raise InputError(f"{target} exists; choose a new --output_dir")
         if kind == "points":
@@ -79,9 +105,13 @@ class SavedTransform:
             move_mesh(source, target, self._move_points)
         elif self.reference is None:
             raise InputError("--reference is missing; give the image whose grid the result is to have")
+        elif kind == "image" and declares_labels(source):
+            raise InputError(f"{source} is a label map, whose ids must not be interpolated; give it as --label")
         else:
-            image = read_labels(source) if kind == "label" else read_volume(source, fill=0)
-            write_volume(target, image.warped_by(self.reference.field_of(self.mapping)))
+            image = read_labels(source) if kind == "label" else read_volume(source, self.fill or 0)
+            check_placement(image, strict=self.has_affine)
+            fill = self.fill if kind == "image" else None
+            write_volume(target, image.warped_by(self.reference.field_of(self.mapping), fill=fill))
         return {"input": source, "output": str(target)}
 
     def _move_points(self, points: np.ndarray) -> np.ndarray:

@@ -14,7 +14,8 @@ from torch import Tensor
 from monai_surfreg.cohorts.manifests import Case, id_to_filename
 from monai_surfreg.geometry.sphere.barycentric import resample_sphere
 from monai_surfreg.io.meshes import get_sphere
-from monai_surfreg.io.surfaces import read_maps, write_surface
+from monai_surfreg.io.surface_formats import read_maps
+from monai_surfreg.io.surfaces import write_surface
 from monai_surfreg.visualize.surface_maps import plot_surface_maps
 
 
@@ -47,7 +48,7 @@ class SaveAttentiond(Transform):
             first, total, count = members[0][0], torch.zeros(()), torch.zeros(())
             for case, path in members:
                 values = resample_sphere(
-                    torch.from_numpy(read_maps(path)[0]), get_sphere(case["sphere"]), get_sphere(first["sphere"])
+                    torch.from_numpy(read_maps(path).values), get_sphere(case["sphere"]), get_sphere(first["sphere"])
                 )
                 total, count = total + values.nan_to_num(0), count + ~values.isnan()
             _save(total / count, first, self.output_dir, stem)

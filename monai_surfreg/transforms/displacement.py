@@ -6,6 +6,7 @@ A field is ``(N, *spatial)`` in voxels on the fixed grid, channel i along array 
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -54,10 +55,11 @@ class ApplyDisplacement(Transform):
                 f"the image must be channel-first: it has shape {tuple(image.shape)}, the field {tuple(field.shape)}"
             )
         if not in_world:
-            moving = Volume(moving.values, displacement.affine)
+            moving = replace(moving, affine=displacement.affine)
         # A bare field of the image's shape lies on the image's grid.
         like = image if not isinstance(field, MetaTensor) and image.shape[1:] == field.shape[1:] else field
-        return placed_like(moving.warped_by(displacement, self.mode, self.fill).values, like)
+        warped = moving.warped_by(displacement, self.mode, self.fill, repeat_edge=self.fill is None)
+        return placed_like(warped.values, like, warped.label_table)
 
 
 class ApplyDisplacementd(NamedOutputTransform):

@@ -37,7 +37,7 @@ def test_points_travel_opposite_to_images(shift, tmp_path):
     (tmp_path / "p.csv").write_text("name;X;Y;Z\n007;10;10,0;10\n")
     out = apply(tmp_path, warp=shift, label=save_nifti(tmp_path / "a.nii", labels), points=tmp_path / "p.csv")
     assert nib.load(out / "label/a.nii.gz").dataobj[10, 10, 10] == 614454277
-    assert read_rows(out / "points/p.csv") == [{"name": "007", "x": "13.0", "y": "10.0", "z": "10.0"}]
+    assert (out / "points/p.csv").read_text() == "name;X;Y;Z\n007;13,0000;10,0000;10,0000\n"
 
 
 def test_points_outside_the_field_are_refused(shift, tmp_path):

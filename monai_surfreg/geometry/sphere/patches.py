@@ -8,8 +8,10 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from monai_surfreg.geometry.sphere.barycentric import gather_vertices
+from monai_surfreg.geometry.sphere.barycentric import blend_corners, gather_vertices
 from monai_surfreg.geometry.sphere.icosphere import MAX_LEVEL, patch_table
+
+_MAX_PATCHES_AT_VERTEX = 6
 
 
 def mesh_level_of(vertex_count: int) -> int:
@@ -39,6 +41,15 @@ def merge_patches(patches: Tensor) -> Tensor:
         raise ValueError(f"{count} patches of {size} vertices do not tile an icosphere")
     mesh_level = round(patch_level + depth)
     indices = _table(round(patch_level), mesh_level, patches.device).flatten()
+    if not patches.is_floating_point():
+        return _majority(patches.flatten(-2), indices)
     totals = patches.new_zeros(*patches.shape[:-2], 10 * 4**mesh_level + 2).index_add_(-1, indices, patches.flatten(-2))
-    merged = totals / indices.bincount()
-    return merged if patches.is_floating_point() else totals // indices.bincount()
+    return totals / indices.bincount()
+
+
+def _majority(labels: Tensor, vertices: Tensor) -> Tensor:
+    """For each vertex, the commonest of the ``(..., N)`` labels whose entry in ``(N,)`` ``vertices`` names it."""
+    counts = vertices.bincount()
+    copy = torch.arange(_MAX_PATCHES_AT_VERTEX, device=vertices.device)[:, None]
+    entries = vertices.argsort(stable=True)[counts.cumsum(0) - counts + copy.minimum(counts - 1)]
+    return blend_corners(gather_vertices(labels, entries), (copy < counts).float())

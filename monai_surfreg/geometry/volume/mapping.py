@@ -39,19 +39,29 @@ class WorldMapping:
 
     Attributes:
         affine: 4x4, from fixed to moving millimetres.
-        grid: where the field lies in the fixed world. On a larger grid, its edge is repeated.
+        grid: where the field lies in the fixed world.
         field: ``(1, 3, *grid.shape)`` in voxels of that grid, or None for an affine map alone.
+        repeat_edge: whether the field's edge continues on a larger grid. If not, it moves nothing there, as in ITK.
     """
 
     affine: np.ndarray
     grid: Grid
     field: Tensor | None = None
+    repeat_edge: bool = True
 
     def deformation_on(self, grid: Grid) -> Tensor:
         """The field without the affine map, as ``(1, 3, *grid.shape)`` in voxels of ``grid``."""
         if self.field is None:
             return torch.zeros(1, 3, *grid.shape)
-        return resample_to_grid(transform_vectors(self.grid.matrix_to(grid), self.field), self.grid, grid)
+        return self._resampled(transform_vectors(self.grid.matrix_to(grid), self.field), grid)
+
+    def _resampled(self, vectors: Tensor, grid: Grid) -> Tensor:
+        resampled = resample_to_grid(vectors, self.grid, grid)
+        if self.repeat_edge or grid.matches(self.grid):
+            return resampled
+        positions = grid.positions_in(self.grid, vectors.device)
+        positions[:, np.flatnonzero(np.equal(self.grid.shape, 1))] = 0  # a 2-D field holds in any plane
+        return resampled * inside_image(positions, self.grid.shape)
 
     def field_on(self, grid: Grid) -> Tensor:
         """The whole map as one field on ``grid``, so that an image is resampled only once."""
@@ -59,7 +69,7 @@ class WorldMapping:
         if self.field is None:
             return matrix_to_positions(linear, grid.shape)
         vectors = transform_vectors(self.grid.moved(self.affine).matrix_to(grid), self.field)
-        return matrix_to_positions(linear.to(vectors), grid.shape).add_(resample_to_grid(vectors, self.grid, grid))
+        return matrix_to_positions(linear.to(vectors), grid.shape).add_(self._resampled(vectors, grid))
 
     def move_points(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where ``(N, 3)`` fixed points go, and which lie within the field. As in ITK, it moves no others."""
@@ -76,7 +86,7 @@ class WorldMapping:
     def inverse(self) -> WorldMapping:
         """The map from the moving world back to the fixed one."""
         field = None if self.field is None else invert_field(self.field)
-        return WorldMapping(np.linalg.inv(self.affine), self.grid.moved(self.affine), field)
+        return WorldMapping(np.linalg.inv(self.affine), self.grid.moved(self.affine), field, self.repeat_edge)
 
 
 def centring_affine(moving: Grid, fixed: Grid) -> np.ndarray:
