@@ -14,14 +14,23 @@ from monai_surfreg.geometry.volume.volume import Volume
 from monai_surfreg.io.tables import write_table
 from monai_surfreg.io.volumes import read_volume, write_volume
 
-_SPLITS = {"train": 16, "validation": 4, "test": 4}
-_EXTENT_MM = np.array([160, 192, 160])
-_CENTRE_MM = (0, -17, 6)
-_DEFORMATION_MM, _DEFORMATION_GRID_MM = 4.0, 8
+_SPLITS = {"train": 16, "validation": 4, "test": 4}  # people in each
+_EXTENT_MM = np.array([160, 192, 160])  # the field of view
+_CENTRE_MM = (0, -17, 6)  # its middle, in MNI coordinates
+_DEFORMATION_MM = 4.0  # the standard deviation of each person's velocity field
+_DEFORMATION_GRID_MM = 8  # the voxel size at which that field is drawn
 
 
 def write_demo_scans(folder: str | Path, spacing: float = 4.0) -> Path:
-    """Write 24 scans with tissue labels, the same ones every time, and return their manifest."""
+    """Write 24 scans with tissue labels, the same ones every time.
+
+    Args:
+        folder: gets ``images/``, ``labels/`` and ``subjects.csv``.
+        spacing: the voxel size in millimetres.
+
+    Returns:
+        The manifest's path.
+    """
     grid = Grid.centred(np.ceil(_EXTENT_MM / spacing), spacing * np.eye(3), _CENTRE_MM)
     anatomy = _template(grid.resized([2 * size for size in grid.shape]))
     random = torch.Generator().manual_seed(0)

@@ -15,15 +15,21 @@ from monai_surfreg.io.surface_formats import read_maps
 from monai_surfreg.io.surfaces import HEMISPHERES, write_surface
 from monai_surfreg.io.tables import write_table
 
-_SPLITS = {"train": 48, "validation": 8, "test": 12}
-_CHANNELS = {"sulc": "sulc", "curv": "curv", "thickness": "thick"}
-_FRONTAL_LOBE = np.array([-0.45, 0.8, 0.4])  # on the left sphere
+_SPLITS = {"train": 48, "validation": 8, "test": 12}  # people in each
+_CHANNELS = {"sulc": "sulc", "curv": "curv", "thickness": "thick"}  # our names, and nilearn's
+_FRONTAL_LOBE = np.array([-0.45, 0.8, 0.4])  # where the cortex thins fastest, on the left sphere
 
 
 def write_demo_surfaces(folder: str | Path) -> Path:
     """Write 68 people, the same ones every time, and return their manifest.
 
     The target is a made-up age from 20 to 80, with which the cortex thins, most of all in the frontal lobe.
+
+    Args:
+        folder: gets a GIFTI file for each hemisphere, the meshes and ``subjects.csv``.
+
+    Returns:
+        The manifest's path.
     """
     from nilearn.datasets import fetch_surf_fsaverage  # noqa: PLC0415 - slow to import, and only the demo needs it
 

@@ -30,6 +30,7 @@ MANIFEST_NAME = "subjects.csv"
 SPLITS = ("train", "validation", "test")
 _SPLIT_SPELLINGS = {"training": "train", "val": "validation", "valid": "validation", "testing": "test"}
 _VALIDATION_SHARE = 0.15  # of the training people, set aside when no row is marked for validation
+_MAX_WORKERS = 8  # threads that read cases at once, each holding one in memory
 # Other names, without punctuation, for the columns subject and split.
 _PERSON_COLUMN = re.compile(
     r"(src)?(participant|patient|person|individual|subject|subj|sub|pat|pt|animal|donor)s?"
@@ -126,7 +127,15 @@ def check_unused_columns(table: Table, used: Collection[str]) -> None:
 
 
 def write_demo(write: Callable[[Path], Path], folder: str | Path | None) -> str:
-    """Write a demo cohort into ``folder/demo_data``, or a temporary folder, and return its manifest."""
+    """Write a demo cohort, on the first rank only.
+
+    Args:
+        write: takes a folder, and returns the manifest that it wrote there.
+        folder: the cohort goes into its ``demo_data``. None means a temporary folder that lasts as long as the process.
+
+    Returns:
+        The manifest's path.
+    """
     if folder is None:
         atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(prefix="monai_surfreg-"))
     manifest = on_first_rank(lambda: write(Path(folder, "demo_data")))
@@ -135,7 +144,18 @@ def write_demo(write: Callable[[Path], Path], folder: str | Path | None) -> str:
 
 
 def find_manifest(dataset_dir: str | Path | None, manifest: str | Path | None) -> Path | None:
-    """The manifest that the options name, if there is one."""
+    """Find the manifest that the options name.
+
+    Args:
+        dataset_dir: a folder that may hold ``subjects.csv``.
+        manifest: a file, which takes precedence.
+
+    Returns:
+        Its path, or None if there is none.
+
+    Raises:
+        InputError: if ``dataset_dir`` is no folder.
+    """
     if manifest is not None:
         return Path(manifest)
     if dataset_dir is None:
@@ -148,10 +168,20 @@ def find_manifest(dataset_dir: str | Path | None, manifest: str | Path | None) -
 
 
 def select_split(cases: Sequence[Case], split: str | None) -> list[Case]:
-    """The cases of a split, or ``"all"``. None means ``test`` where there is one, else ``validation``.
+    """Select the cases of a split.
 
     Without validation rows, some training people are set aside. The choice depends on their names alone, so
     evaluation finds the same people as training did, whatever the seed or the order of the rows.
+
+    Args:
+        cases: each with a ``subject`` and a ``split``.
+        split: one of ``SPLITS``, or ``"all"``. None means ``test`` where there is one, else ``validation``.
+
+    Returns:
+        Those cases, in their order.
+
+    Raises:
+        InputError: if there are none.
     """
     if split == "all":
         return list(cases)
@@ -164,14 +194,26 @@ def select_split(cases: Sequence[Case], split: str | None) -> list[Case]:
     split = split or ("test" if "test" in present else "validation")
     chosen = [case for case in cases if ("validation" if case["subject"] in aside else case["split"]) == split]
     if not chosen:
-        raise InputError(f"none of the {len(cases)} cases is in the {split} split; add cases, or mend the split column")
+        raise InputError(f"none of the {len(cases)} cases is in the {split} split; add cases, or fix the split column")
     return chosen
 
 
 def inspect_cases(
     cases: Sequence[Case], inspect: Callable[[Case], Finding], title: str = "Checking files"
 ) -> list[Finding]:
-    """Run ``inspect`` on every case, and raise all the input errors together, each with its row."""
+    """Run a function on every case, in threads.
+
+    Args:
+        cases: what it is called with.
+        inspect: raises an :class:`InputError` for a bad case.
+        title: of the progress bar.
+
+    Returns:
+        Its results, in order.
+
+    Raises:
+        InputError: with the errors of all bad cases, each with its row.
+    """
 
     def attempt(case: Case) -> Finding | InputError:
         try:
@@ -180,7 +222,7 @@ def inspect_cases(
             cause = blame_input(error)
             return InputError(f"{case['where']}: {cause}" if "where" in case else str(cause))
 
-    with worker_pool(min(len(cases), 8)) as pool:
+    with worker_pool(min(len(cases), _MAX_WORKERS)) as pool:
         results = list(tqdm(pool.map(attempt, cases), title, len(cases), leave=False, disable=None))
     raise_problems([str(result) for result in results if isinstance(result, InputError)])
     return [result for result in results if not isinstance(result, InputError)]

@@ -15,7 +15,7 @@ from monai_surfreg.cohorts.manifests import Case
 from monai_surfreg.errors import InputError, raise_problems
 
 TASKS = ("regression", "classification")
-_MOST_CLASSES = 1000
+_MAX_CLASSES = 1000  # a column with more is an id or a measurement
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Phenotypes:
     @property
     def task(self) -> str:
         """``"regression"`` or ``"classification"``."""
-        return TASKS[bool(self.classes)]
+        return "classification" if self.classes else "regression"
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -47,9 +47,17 @@ class Phenotypes:
         return asdict(self)
 
     def problems(self, cases: Sequence[Case], need_targets: bool = True) -> list[str]:
-        """What keeps these cases from being encoded."""
+        """List what keeps cases from being encoded.
+
+        Args:
+            cases: each with ``targets`` and ``confounds`` by column name.
+            need_targets: false for inference, which checks only the confounds.
+
+        Returns:
+            A message for each missing column, empty cell and unknown class.
+        """
         found = []
-        for key, names in (("confounds", self.confounds), ("targets", self.targets * need_targets)):
+        for key, names in (("confounds", self.confounds), ("targets", self.targets if need_targets else [])):
             for name in names:
                 if name not in cases[0][key]:
                     found.append(f"the model needs the column {name}, which the data lacks or leaves empty")
@@ -65,7 +73,16 @@ class Phenotypes:
         return found
 
     def encode(self, case: Case, with_targets: bool = True) -> dict[str, Tensor]:
-        """A case's ``confounds`` and ``target``, where the model has any, in the network's units."""
+        """Convert a case's values to the network's units.
+
+        Args:
+            case: with ``targets`` and ``confounds`` by column name.
+            with_targets: false leaves the target out.
+
+        Returns:
+            Those of these that the model has: ``confounds`` as ``(confounds,)``, and ``target`` as ``(targets,)`` or a
+            class index.
+        """
         item = {}
         if self.confounds:
             item["confounds"] = self._scaled(case["confounds"], self.confounds)
@@ -91,10 +108,19 @@ class Phenotypes:
 def fit_phenotypes(
     train: Sequence[Case], validation: Sequence[Case], task: str, standardize: bool = True
 ) -> Phenotypes:
-    """Fit on the training cases, and check both splits.
+    """Fit the scaling or the classes on the training cases, and check both splits.
 
     Args:
-        standardize: regress targets at mean 0 and deviation 1, so that one learning rate suits any unit.
+        train: the cases to fit on.
+        validation: cases that are only checked.
+        task: ``"regression"`` or ``"classification"``.
+        standardize: regress targets at mean 0 and standard deviation 1, so that one learning rate suits any unit.
+
+    Returns:
+        The fitted description.
+
+    Raises:
+        InputError: for missing targets, empty cells, or classes that cannot be trained on.
     """
     targets, confounds = list(train[0]["targets"]), list(train[0]["confounds"])
     if not targets:
@@ -111,9 +137,9 @@ def fit_phenotypes(
         return Phenotypes(targets, [moments("targets", name)[0] for name in targets], [], confounds, scaling)
     counts = Counter(case["targets"][targets[0]] for case in train)
     classes = sorted(counts)
-    if len(targets) > 1 or not 2 <= len(classes) <= _MOST_CLASSES:
+    if len(targets) > 1 or not 2 <= len(classes) <= _MAX_CLASSES:
         raise InputError(
-            f"classification takes one target with 2 to {_MOST_CLASSES} classes, got {len(targets)} with {len(classes)}"
+            f"classification takes one target with 2 to {_MAX_CLASSES} classes, got {len(targets)} with {len(classes)}"
         )
     if len({name.casefold() for name in classes}) < len(classes):
         raise InputError(f"some classes differ only in case: {', '.join(classes)}; spell each one way")

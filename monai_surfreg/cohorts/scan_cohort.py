@@ -32,6 +32,9 @@ class ScanCohort:
         atlas: a fixed image for every pair.
         atlas_label: its label map.
         needs_labels: refuse a cohort without any.
+
+    Raises:
+        InputError: with every problem of the manifest or the folder. The scans themselves are not opened.
     """
 
     def __init__(

@@ -77,7 +77,7 @@ def _is_part_of(part: Grid, whole: Grid) -> bool:
     # The scan's own affine with another shape is what an array that was cut under a copied header looks like.
     if np.array_equal(matrix, np.eye(4)):
         return False
-    ends = transform_points(matrix, [(0, 0, 0), np.subtract(part.shape, 1)])
+    ends = transform_points(matrix, np.array([(1, 1, 1), part.shape]) - 1)
     return bool(((ends >= 0) & (ends < whole.shape)).all()) and part.matches(Grid(part.shape, whole.affine @ matrix))
 
 

@@ -24,7 +24,8 @@ from monai_surfreg.errors import InputError, raise_problems, reading
 from monai_surfreg.io.surfaces import HEMISPHERES, SurfaceMaps, parse_hemisphere, read_surface
 from monai_surfreg.io.tables import Table, read_table
 
-_DEMO_EPOCHS, _REAL_EPOCHS, _LEAST_CASES_SEEN = 60, 100, 32_000
+_DEMO_EPOCHS, _REAL_EPOCHS = 60, 100  # the default length of training on the demo, and on other data
+_MIN_CASES_SEEN = 32_000  # a small cohort gets more epochs, until training has seen this many cases
 _OPTIONAL_COLUMNS = ("subject", "image", "sphere", "mask", "surface", "target", "group", "split")
 
 
@@ -37,6 +38,9 @@ class SurfaceCohort:
         sphere: the sphere of rows that name none.
         demo_dir: where the demo cohort is written when neither a folder nor a manifest is given.
         task: ``"regression"`` or ``"classification"``; None ignores targets.
+
+    Raises:
+        InputError: with every problem of the manifest or the folder. The surface files are not opened.
     """
 
     def __init__(
@@ -60,7 +64,7 @@ class SurfaceCohort:
     @property
     def default_epochs(self) -> int:
         """How long to train when the user does not say. A small cohort needs more epochs to take enough steps."""
-        return _DEMO_EPOCHS if self.is_demo else max(_REAL_EPOCHS, _LEAST_CASES_SEEN // len(self.split("train")))
+        return _DEMO_EPOCHS if self.is_demo else max(_REAL_EPOCHS, _MIN_CASES_SEEN // len(self.split("train")))
 
 
 def _family(table: Table, stem: str) -> list[str]:
@@ -78,20 +82,22 @@ def _read_manifest(path: Path, sphere: str | None, task: str | None) -> list[Cas
         raise InputError(
             f"{path} names no sphere, and a vertex count does not identify one; add a sphere column, or give --sphere"
         )
-    # Without it, the two hemispheres of one person could land in different splits.
-    filled = ["subject", "hemisphere", *images] + ["sphere"] * (sphere is None)
-    if "subject" not in table.columns:
+    filled = ["subject", "hemisphere", *images]
+    if sphere is None:
+        filled.append("sphere")
+    if "subject" not in table.columns:  # the two hemispheres of one person could land in different splits
         raise InputError(f"{path} needs a subject column, so that each person stays in one split")
     problems: list[str] = []
     files = [*images, "sphere", "mask", "surface"]
     check_unused_columns(table, [*files, *targets, *confounds])
     cases = table_to_cases(table, filled, files, problems, ["group"])
     targets = targets if task else []
-    values: dict[str, Mapping[int, Any]] = {
-        name: table.numbers(name, problems) for name in confounds + targets * (task == "regression")
-    }
-    for name in targets * (task == "classification"):
-        values[name] = {number: row[name] for number, row in table.rows.items() if name in row}
+    values: dict[str, Mapping[int, Any]] = {name: table.numbers(name, problems) for name in confounds}
+    for name in targets:
+        if task == "regression":
+            values[name] = table.numbers(name, problems)
+        else:
+            values[name] = {number: row[name] for number, row in table.rows.items() if name in row}
     for number, case in zip(table.rows, cases, strict=True):
         try:
             case["hemisphere"] = parse_hemisphere(case.get("hemisphere", "left"))
@@ -109,7 +115,8 @@ def _read_manifest(path: Path, sphere: str | None, task: str | None) -> list[Cas
         for name in targets
         if name not in row and case["split"] != "test"
     ]
-    raise_problems(problems and problems + empty)
+    if problems:
+        raise_problems(problems + empty)
     return cases
 
 
@@ -154,7 +161,17 @@ def _read_label_array(path: Path, count: int, task: str) -> list[dict[str, Any]]
 
 
 def read_case(case: Case) -> SurfaceMaps:
-    """A case's float32 values: ``(C, V)`` on its own sphere, or pre-cut ``(C, patches, vertices per patch)``."""
+    """Read a case's maps.
+
+    Args:
+        case: of a :class:`SurfaceCohort`.
+
+    Returns:
+        float32 values: ``(C, V)`` on its own sphere, or pre-cut ``(C, patches, vertices per patch)``.
+
+    Raises:
+        InputError: if a file cannot be read, holds labels, or has a channel without any value.
+    """
     if "array" in case:
         values = torch.from_numpy(np.load(case["array"], mmap_mode="r")[case["index"]].astype(np.float32))
         maps = SurfaceMaps(values.nan_to_num(torch.nan, torch.nan, torch.nan), [""] * len(values), case["array"])

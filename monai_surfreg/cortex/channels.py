@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from monai_surfreg.errors import InputError
 from monai_surfreg.io.tables import column_name
 
+_MIN_AGREEING_SHARE = 0.75  # if more of the named files have one set of names, those are the channels' names
+
 
 def _usable(names: Sequence[str]) -> list[str] | None:
     """The names, normalised as those of a manifest's columns, if they tell all the channels apart."""
@@ -16,9 +18,13 @@ def _usable(names: Sequence[str]) -> list[str] | None:
 
 
 def agree_on_channels(names_by_case: Sequence[Sequence[str]]) -> list[str]:
-    """The channels of a training set: by name if its files share names, else empty strings, for matching by position.
+    """Name the channels of a training set. Some pipelines put the person's id into each name, which is then useless.
 
-    Some pipelines put the person's id into each name, so that no two files share any.
+    Args:
+        names_by_case: the channel names of each case; empty where it has none.
+
+    Returns:
+        The names if the files share them, or else empty strings, for matching by position.
     """
     count = Counter(map(len, names_by_case)).most_common(1)[0][0]
     named = [names for names in map(_usable, names_by_case) if names and len(names) == count]
@@ -28,13 +34,25 @@ def agree_on_channels(names_by_case: Sequence[Sequence[str]]) -> list[str]:
     commonest, votes = sets.most_common(1)[0]
     overlapping = len(frozenset.union(*sets)) < count * len(sets)
     reordered = len(set(map(tuple, named))) > len(sets)
-    if overlapping or reordered or votes > 0.75 * len(named):
+    if overlapping or reordered or votes > _MIN_AGREEING_SHARE * len(named):
         return next(names for names in named if frozenset(names) == commonest)
     return [""] * count
 
 
 def channel_order(found: Sequence[str], wanted: Sequence[str], source: object) -> list[int]:
-    """Which of a file's channels is each of the ``wanted`` ones."""
+    """Match a file's channels to a model's: by name if both have names, else by position.
+
+    Args:
+        found: the file's names.
+        wanted: the model's, from :func:`agree_on_channels`.
+        source: what error messages call the file.
+
+    Returns:
+        For each wanted channel, its index in the file.
+
+    Raises:
+        InputError: if a channel is missing, or the names contradict the positions.
+    """
     names = _usable(found)
     if names and all(wanted):
         if not set(wanted) <= set(names):

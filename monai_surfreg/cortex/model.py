@@ -21,14 +21,19 @@ from monai_surfreg.pretrained import load_pretrained, pretrained_model
 
 @dataclass(frozen=True)
 class SurfacePreprocessing:
-    """Reads a case's files, and gives its normalised ``surface``, and its ``target`` and ``confounds`` if any."""
+    """Takes a case from its files to the tensors that a SiT trains on.
+
+    Attributes:
+        space: orients and normalises the maps.
+        phenotypes: encodes the targets and confounds.
+    """
 
     space: SurfaceSpace
     phenotypes: Phenotypes
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> SurfacePreprocessing:
-        """From a model file's preprocessing."""
+        """Rebuild the preprocessing from its :attr:`settings`, as a model file keeps them."""
         return cls(
             SurfaceSpace(**{field.name: settings[field.name] for field in fields(SurfaceSpace)}),
             Phenotypes(**settings["phenotypes"]),
@@ -40,14 +45,36 @@ class SurfacePreprocessing:
         return self.space.settings | {"phenotypes": self.phenotypes.settings}
 
     def __call__(self, data: Case) -> dict[str, Tensor]:
-        """One case."""
+        """Read and preprocess a case.
+
+        Args:
+            data: a case of a ``SurfaceCohort``.
+
+        Returns:
+            ``surface``, as ``(C, V)`` z-scores on ico6 or as pre-cut patches, and what ``Phenotypes.encode`` gives.
+
+        Raises:
+            InputError: if its files cannot be read, or do not fit the space.
+        """
         return {
             "surface": self.space.normalise(self.space.orient(data)[0], data["hemisphere"]),
             **self.phenotypes.encode(data),
         }
 
     def select(self, cohort: SurfaceCohort, split: str | None, need_targets: bool) -> list[Case]:
-        """The cases of a split, once it is known that they have the columns that the model needs."""
+        """Select the cases to evaluate or predict.
+
+        Args:
+            cohort: all the cases.
+            split: as for ``select_split``.
+            need_targets: whether they must have targets, beside the confounds.
+
+        Returns:
+            The cases of that split.
+
+        Raises:
+            InputError: if there are none, or they lack a value that the model needs.
+        """
         cases = cohort.split(split)
         raise_problems(self.phenotypes.problems(cases, need_targets))
         return cases
@@ -63,8 +90,17 @@ def fit_surface_preprocessing(
     """Fit on the training split. An encoder that was pretrained on surfaces keeps the space that it knows.
 
     Args:
-        task: None for pretraining, which has no targets.
+        cohort: the training and validation cases.
+        task: ``"regression"`` or ``"classification"``; None for pretraining, which has no targets.
+        standardize_targets: regress z-scores of the targets.
+        pretrained: the weights that training starts from, as for :func:`build_sit`.
         options: those of :func:`fit_surface_space`.
+
+    Returns:
+        The fitted preprocessing.
+
+    Raises:
+        InputError: with the problems of all the cases, or for options that differ from the pretrained model's.
     """
     train, validation = cohort.split("train"), cohort.split("validation")
     phenotypes = fit_phenotypes(train, validation, task, standardize_targets) if task else Phenotypes()
@@ -81,7 +117,20 @@ def fit_surface_preprocessing(
 def build_sit(
     preprocessing: SurfacePreprocessing, pretrained: str | None = None, freeze_encoder: bool = False, **arguments: Any
 ) -> SiT:
-    """A SiT whose inputs and outputs fit the data. ``arguments`` go to :class:`SiT`."""
+    """Build a SiT whose inputs and outputs fit the data.
+
+    Args:
+        preprocessing: gives the channels, patches, targets and confounds.
+        pretrained: a model file, a file of DeiT weights, or ``"imagenet"``.
+        freeze_encoder: keep the pretrained encoder's weights fixed.
+        arguments: further ones for :class:`SiT`.
+
+    Returns:
+        The network.
+
+    Raises:
+        InputError: for weights that do not fit, or ``freeze_encoder`` without ``pretrained``.
+    """
     if freeze_encoder and pretrained is None:
         raise InputError("--freeze_encoder needs --pretrained, or the encoder would stay random")
     space, phenotypes = preprocessing.space, preprocessing.phenotypes
@@ -103,7 +152,17 @@ def build_sit(
 
 
 def load_surface_model(checkpoint: str | None) -> tuple[SiT, SurfacePreprocessing]:
-    """The trained SiT in that file, and its preprocessing."""
+    """Load a trained SiT.
+
+    Args:
+        checkpoint: a model file from the sit bundle.
+
+    Returns:
+        The network and its preprocessing.
+
+    Raises:
+        InputError: if the file is not given, cannot be read, or is for another task.
+    """
     if checkpoint is None:
         raise InputError("--checkpoint is missing; give the model.pt that training wrote")
     model = load_model(checkpoint)

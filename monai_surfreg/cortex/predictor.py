@@ -23,6 +23,12 @@ class PhenotypePredictor:
 
     Args:
         checkpoint: a model file from the sit bundle.
+        attention: also compute attention maps.
+        device: ``"cpu"``, ``"cuda"`` or ``"cuda:N"``; by default CUDA where there is one.
+        precision: ``"bfloat16"`` or ``"float32"``; by default bfloat16 where that is native.
+
+    Raises:
+        InputError: for a bad model file or device, or ``attention`` with a model of pre-cut arrays.
     """
 
     def __init__(
@@ -37,7 +43,18 @@ class PhenotypePredictor:
 
     @torch.no_grad()
     def predict(self, case: Case, network: Any = None) -> dict[str, Any]:
-        """A case of a ``SurfaceCohort`` with its results added. ``network`` is used instead of the model's own."""
+        """Predict for one hemisphere.
+
+        Args:
+            case: of a ``SurfaceCohort``.
+            network: used instead of the model's own.
+
+        Returns:
+            The case with its ``row`` and, if asked for, ``(1 + heads, V)`` ``attention``: the mean, then each head.
+
+        Raises:
+            InputError: if its files cannot be read, or are unlike the training data.
+        """
         network = network or self.network
         values, matrix = self.space.orient(case)
         self.space.check_resemblance(values)

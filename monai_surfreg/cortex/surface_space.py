@@ -19,7 +19,7 @@ from monai_surfreg.geometry.sphere.patches import extract_patches
 from monai_surfreg.io.meshes import get_sphere
 from monai_surfreg.io.surfaces import HEMISPHERES
 
-_LARGEST_Z = 10.0
+_MAX_Z_SCORE = 10.0  # z-scores are clipped here, so that one artefact cannot dominate a patch
 
 
 @dataclass(frozen=True)
@@ -59,13 +59,22 @@ class SurfaceSpace:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def read(self, case: Case) -> Tensor:
-        """A case's values on its own mesh, with the channels in the model's order."""
+        """Read a case's maps, with the channels in the model's order.
+
+        Args:
+            case: of a ``SurfaceCohort``.
+
+        Returns:
+            ``(C, V)`` values on its own mesh, or pre-cut ``(C, *patch_shape)``.
+
+        Raises:
+            InputError: if its files cannot be read, or have other channels or patches than the model takes.
+        """
         if self.is_precut != ("array" in case):
-            kinds = ("surface files", "pre-cut arrays")
-            raise InputError(
-                f"the model takes {kinds[self.is_precut]}, "
-                f"whose vertex order differs from that of {kinds[not self.is_precut]}"
-            )
+            taken, given = "surface files", "pre-cut arrays"
+            if self.is_precut:
+                taken, given = given, taken
+            raise InputError(f"the model takes {taken}, whose vertex order differs from that of {given}")
         maps = read_case(case)
         if self.is_precut and list(maps.values.shape[1:]) != self.patch_shape:
             raise InputError(
@@ -74,7 +83,17 @@ class SurfaceSpace:
         return maps.values[channel_order(maps.names, self.channels, maps.path)]
 
     def orient(self, case: Case) -> tuple[Tensor, np.ndarray]:
-        """A case on ico6 as a left hemisphere, in one resampling, and the matrix that turned its sphere."""
+        """Read a case onto ico6 as a left hemisphere, in one resampling. Pre-cut arrays stay as they are.
+
+        Args:
+            case: of a ``SurfaceCohort``.
+
+        Returns:
+            The ``(C, V)`` values, and the 3x3 rotation or reflection that was applied to its sphere.
+
+        Raises:
+            InputError: as :meth:`read`, and for a sphere with holes.
+        """
         values = self.read(case)
         matrix = np.array(self.right_to_left) if case["hemisphere"] == "right" else np.eye(3)
         if self.is_precut:
@@ -82,14 +101,14 @@ class SurfaceSpace:
         sphere = get_sphere(case["sphere"])
         try:
             if self.align and self.reference is not None:
-                turned = resample_sphere(values, sphere, icosphere(5), matrix)
-                matrix = fit_rotation(turned, icosphere(5), self.reference, icosphere())[0] @ matrix
+                coarse = resample_sphere(values, sphere, icosphere(5), matrix)
+                matrix = fit_rotation(coarse, icosphere(5), self.reference, icosphere())[0] @ matrix
             return resample_sphere(values, sphere, icosphere(), matrix), matrix
         except ValueError as error:
             raise InputError(f"{case['sphere']}: {error}") from error
 
     def check_resemblance(self, values: Tensor) -> None:
-        """Refuse an oriented map that is plainly not in the training data's space."""
+        """Raise an :class:`InputError` if oriented ``(C, V)`` values correlate too little with the training mean."""
         if (
             self.reference is not None
             and (found := float(map_correlation(values, self.reference))) < self.least_correlation
@@ -100,12 +119,20 @@ class SurfaceSpace:
             )
 
     def normalise(self, values: Tensor, hemisphere: str) -> Tensor:
-        """Oriented values as z-scores of the training group. Absent vertices get 0, the group's mean."""
+        """Scale oriented values by the training group's statistics.
+
+        Args:
+            values: from :meth:`orient`.
+            hemisphere: ``"left"`` or ``"right"``, whose statistics are used.
+
+        Returns:
+            Clipped z-scores of the same shape. Absent vertices get 0, the group's mean.
+        """
         assert self.mean is not None
         assert self.std is not None
         side = HEMISPHERES.index(hemisphere)
-        return ((values - self.mean[side]) / self.std[side]).nan_to_num_(0).clamp_(-_LARGEST_Z, _LARGEST_Z)
+        return ((values - self.mean[side]) / self.std[side]).nan_to_num_(0).clamp_(-_MAX_Z_SCORE, _MAX_Z_SCORE)
 
     def to_patches(self, values: Tensor) -> Tensor:
-        """Normalised values, or a batch of them, as the network takes them."""
+        """Normalised ``(..., C, V)`` values as ``(..., C, *patch_shape)``. Pre-cut ones pass through."""
         return values if self.patch_level is None else extract_patches(values, self.patch_level)

@@ -24,11 +24,18 @@ from monai_surfreg.io.surfaces import HEMISPHERES
 logger = logging.getLogger(__name__)
 
 NORMALIZATIONS = ("vertex", "channel")
-_CASES_FOR_ROTATION, _CASES_FOR_STATISTICS = 24, 400
-_LEAST_SPREAD = 0.25  # of a channel's typical one: a vertex that barely varies in training must not explode later
+_CASES_FOR_ROTATION = 24  # hemispheres in a mean map on which a rotation is fitted
+_CASES_FOR_STATISTICS = 400  # hemispheres from which the mean and the standard deviation are estimated
+# A vertex's standard deviation is at least this share of its channel's, or one that barely varied would explode later.
+_MIN_STD_SHARE = 0.25
+# By how much a fitted rotation must raise the correlation of the sides: beside the mirror, and in place of it.
+_MIN_GAIN_MIRRORED, _MIN_GAIN_UNMIRRORED = 0.01, 0.1
+_MIN_SIDE_CORRELATION = 0.3  # below this, a fitted rotation is chance
+# If every training map correlates above the first with their mean, a new one needs the second share of the lowest.
+_MIN_TRAINING_CORRELATION, _REQUIRED_CORRELATION_SHARE = 0.5, 0.3
 
 
-def _spread_over(cases: Sequence[Case], count: int) -> list[Case]:
+def _subsample(cases: Sequence[Case], count: int) -> list[Case]:
     chosen = np.random.default_rng(0).permutation(len(cases))[:count]
     return [sorted(cases, key=lambda case: case["id"])[index] for index in sorted(chosen)]
 
@@ -42,7 +49,7 @@ def _moments(maps: Iterable[Tensor]) -> Tensor:
 
 
 def _mean_map(space: SurfaceSpace, cases: Sequence[Case]) -> Tensor:
-    count, total, _ = _moments(space.orient(case)[0] for case in _spread_over(cases, _CASES_FOR_ROTATION))
+    count, total, _ = _moments(space.orient(case)[0] for case in _subsample(cases, _CASES_FOR_ROTATION))
     return (total / count).float()
 
 
@@ -56,9 +63,18 @@ def fit_surface_space(
     """Check every file that training will read, and fit the orientation and the scaling on the training cases.
 
     Args:
-        normalization: ``"channel"`` scales each channel as a whole, as the paper does. ``"vertex"`` scales each
-            vertex of each hemisphere, so that the network sees only how a person differs from the group.
+        train: the cases to fit on.
+        validation: cases that are only checked.
+        patch_level: the level of the icosphere whose faces are the patches.
+        normalization: ``"channel"`` scales each channel as a whole, as the paper does. ``"vertex"`` scales each vertex
+            of each hemisphere, so that the network sees only how a person differs from the group.
         align: rotate each case onto the training mean, for spheres that are not registered to a template.
+
+    Returns:
+        The fitted space.
+
+    Raises:
+        InputError: with the problems of all the cases, or for ``align`` with pre-cut arrays.
     """
     cases = [*train, *validation]
     names = inspect_cases(cases, lambda case: read_case(case).names)
@@ -73,7 +89,7 @@ def fit_surface_space(
     if precut and align:
         raise InputError("--align needs surface files; pre-cut arrays cannot be rotated")
     if align:
-        first = replace(space, align=True, reference=space.orient(_spread_over(sides[0] or train, 1)[0])[0])
+        first = replace(space, align=True, reference=space.orient(_subsample(sides[0] or train, 1)[0])[0])
         space = replace(first, reference=_mean_map(first, train))
     if all(sides) and not precut and not align:
         space = replace(space, right_to_left=_fit_right_to_left(*(_mean_map(space, side) for side in sides)).tolist())
@@ -84,17 +100,17 @@ def _fit_right_to_left(left: Tensor, mirrored_right: Tensor) -> np.ndarray:
     """A mirror is enough on fs_LR, needs a rotation on fsaverage, and is wrong for files that come mirrored already."""
     sphere = icosphere()
     best, matrix = float(map_correlation(left, mirrored_right)), MIRROR
-    for flip, least_gain in ((np.eye(3), 0.01), (MIRROR, 0.1)):
+    for flip, min_gain in ((np.eye(3), _MIN_GAIN_MIRRORED), (MIRROR, _MIN_GAIN_UNMIRRORED)):
         rotation, correlation = fit_rotation(
             resample_sphere(mirrored_right, sphere, sphere, flip), sphere, left, sphere
         )
-        if correlation > max(best + least_gain, 0.3):
+        if correlation > max(best + min_gain, _MIN_SIDE_CORRELATION):
             best, matrix = correlation, rotation @ flip @ MIRROR
     is_mirrored = bool(np.linalg.det(matrix) < 0)
     angle = np.degrees(Rotation.from_matrix(matrix @ MIRROR if is_mirrored else matrix).magnitude())
     logger.info(
         "Right hemispheres are %sturned by %.1f degrees; they then correlate %.2f with left ones.",
-        "mirrored and " * is_mirrored,
+        "mirrored and " if is_mirrored else "",
         angle,
         best,
     )
@@ -102,16 +118,17 @@ def _fit_right_to_left(left: Tensor, mirrored_right: Tensor) -> np.ndarray:
 
 
 def _with_statistics(space: SurfaceSpace, sides: Sequence[Sequence[Case]], normalization: str) -> SurfaceSpace:
-    samples = [[space.orient(case)[0] for case in _spread_over(side, _CASES_FOR_STATISTICS // 2)] for side in sides]
+    samples = [[space.orient(case)[0] for case in _subsample(side, _CASES_FOR_STATISTICS // 2)] for side in sides]
     moments = torch.stack([_moments(maps) for maps in samples], 1)
     vertex_axes = tuple(range(2, moments.ndim - 1))
     if not space.is_precut:
         reference = (moments[1].sum(0) / moments[0].sum(0)).float()
-        typical = min(float(map_correlation(values, reference)) for maps in samples for values in maps)
+        lowest = min(float(map_correlation(values, reference)) for maps in samples for values in maps)
+        required = round(_REQUIRED_CORRELATION_SHARE * lowest, 2) if lowest > _MIN_TRAINING_CORRELATION else -1.0
         space = replace(
             space,
             reference=space.reference if space.align else reference,
-            least_correlation=round(0.3 * typical, 2) if typical > 0.5 else -1.0,
+            least_correlation=required,
         )
     if normalization == "channel":
         moments = moments.sum((1, *(axis + 1 for axis in vertex_axes)), keepdim=True).expand(
@@ -120,5 +137,5 @@ def _with_statistics(space: SurfaceSpace, sides: Sequence[Sequence[Case]], norma
     count, total, squares = moments
     mean = total / count
     variance = (squares / count - mean**2).clamp(min=0)
-    std = torch.maximum(variance, _LEAST_SPREAD**2 * variance.nanmean(vertex_axes, keepdim=True)).sqrt()
+    std = torch.maximum(variance, _MIN_STD_SHARE**2 * variance.nanmean(vertex_axes, keepdim=True)).sqrt()
     return replace(space, mean=mean.float(), std=torch.where(std > 1e-6 * mean.abs(), std, 1).float())

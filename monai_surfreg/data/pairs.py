@@ -12,6 +12,7 @@ from torch.utils.data import Dataset
 from monai_surfreg.cohorts.pairs import check_enough_scans
 
 _SCANS_FOR_SYMMETRY = 8  # how many scans are averaged to judge a cohort's symmetry
+_MIN_MIRRORED_SHARE = 0.8  # of the correlation between two halves of them, which must survive mirroring one half
 
 
 class PairDataset(Dataset):
@@ -23,13 +24,17 @@ class PairDataset(Dataset):
         scans: items with ``image``, ``mask`` and perhaps ``label``, all on one working grid.
         atlas: a sequence of one such item, which is then the fixed image of every pair.
         partners: keep one pair for each scan, with the scan of that index as the fixed one.
+
+    Raises:
+        InputError: if the scans make no pair.
     """
 
     def __init__(self, scans: Any, atlas: Any = None, partners: Sequence[int] | None = None) -> None:
         self.scans, self.atlas = scans, atlas[0] if atlas else None
         self.partners = partners
         check_enough_scans(len(scans), self.atlas is not None)
-        self.count = len(scans) * (1 if partners or self.atlas else len(scans) - 1)
+        pairs_per_scan = 1 if partners or self.atlas else len(scans) - 1
+        self.count = len(scans) * pairs_per_scan
 
     def __len__(self) -> int:
         return self.count
@@ -45,11 +50,15 @@ class PairDataset(Dataset):
 
 
 def is_symmetric(scans: Any) -> bool:
-    """Whether cached scans look alike when left and right are swapped, as whole brains do and one hippocampus does not.
+    """Judge whether a mirrored pair is worth a training step.
 
-    Only then is a mirrored pair worth a training step.
+    Args:
+        scans: cached items whose ``image`` is ``(1, *spatial)``, with left and right along the first spatial axis.
+
+    Returns:
+        Whether they look alike when mirrored, as whole brains do and one hippocampus does not.
     """
     images = torch.stack([scans[index]["image"][0] for index in range(min(len(scans), _SCANS_FOR_SYMMETRY))])
     some, others = images[: (len(images) + 1) // 2].mean(0), images[len(images) // 2 :].mean(0)
     _, plain, mirrored = torch.stack([some, others, others.flip(0)]).flatten(1).corrcoef()[0]
-    return bool(mirrored > 0.8 * plain)
+    return bool(mirrored > _MIN_MIRRORED_SHARE * plain)

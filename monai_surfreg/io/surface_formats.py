@@ -81,7 +81,7 @@ def _check_size(path: Path, shape: Sequence[int]) -> None:
 
 def _read_gifti(path: Path) -> MapFile:
     image: Any = nib.load(path)
-    intents = [nib.nifti1.intent_codes.label[array.intent] for array in image.darrays]
+    intents = [str(nib.nifti1.intent_codes.label[array.intent]) for array in image.darrays]
     if "pointset" in intents or "node index" in intents or not intents:
         raise InputError(f"{path} holds a mesh or sparse data, not a value for each vertex")
     maps = [array.data.reshape(len(array.data), -1).T for array in image.darrays]

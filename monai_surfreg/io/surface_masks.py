@@ -61,7 +61,7 @@ def _fits_mesh(indices: np.ndarray, coordinates: np.ndarray, sphere: Sphere) -> 
     corners = row_of_vertex[sphere.faces]
     edges = np.stack([corners.ravel(), np.roll(corners, 1, 1).ravel()])
     edges = edges[:, (edges >= 0).all(0)]
-    if len(np.unique(edges)) < _MIN_CONNECTED_SHARE * len(indices):
+    if np.count_nonzero(np.bincount(edges.ravel())) < _MIN_CONNECTED_SHARE * len(indices):
         return False
     length = np.median(np.linalg.norm(coordinates[edges[0]] - coordinates[edges[1]], axis=1))
     if length == 0:  # scripts often write no coordinates

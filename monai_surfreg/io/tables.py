@@ -22,7 +22,7 @@ _MIN_SIMILARITY = 0.8  # difflib's ratio from which a column's name counts as a 
 _BYTE_ORDER_MARK = "\ufeff"
 _DELIMITERS = ",;\t"
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
-_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # such as 1,234
 
 
 class _Record(NamedTuple):
@@ -75,7 +75,15 @@ class Table:
         return f"{self.path}, row {number}"
 
     def numbers(self, column: str, problems: list[str]) -> dict[int, float]:
-        """The filled cells of a column as numbers, with a decimal point or comma. The others go to ``problems``."""
+        """Parse a column's filled cells, which may have a decimal point or comma.
+
+        Args:
+            column: its name.
+            problems: a message is appended for each cell that is no number, or may be read in two ways.
+
+        Returns:
+            The other cells' values by row number.
+        """
         cells = {
             number: row[column].replace("\N{MINUS SIGN}", "-") for number, row in self.rows.items() if column in row
         }
@@ -177,7 +185,12 @@ def spreadsheet_text(value: Any) -> Any:
 
 
 def write_table(path: str | Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Write rows under all their keys, in order of first appearance."""
+    """Write a CSV file that is safe to open in a spreadsheet.
+
+    Args:
+        path: the file to write.
+        rows: the cells by column name. The columns are all their keys, in order of first appearance.
+    """
     columns = list(dict.fromkeys(name for row in rows for name in row))
     with atomic_path(path) as partial, partial.open("w", newline="", encoding="utf-8") as stream:
         writer = csv.writer(stream)

@@ -23,7 +23,17 @@ from monai_surfreg.io.volumes import declares_labels, read_labels, read_volume, 
 
 
 def files_to_move(files: Mapping[str, str | None]) -> list[Case]:
-    """A case for each of ``image``, ``label``, ``points`` and ``mesh`` that is given."""
+    """List the files to apply a transform to.
+
+    Args:
+        files: a path or None for each of ``image``, ``label``, ``points`` and ``mesh``.
+
+    Returns:
+        A case with the kind as its ``id`` and the ``path``, for each that is given.
+
+    Raises:
+        InputError: if none is given, or one does not exist.
+    """
     cases = [{"id": kind, "path": path} for kind, path in files.items() if path is not None]
     missing = [f"--{case['id']} {case['path']} does not exist" for case in cases if not Path(case["path"]).exists()]
     raise_problems(
@@ -93,7 +103,17 @@ class SavedTransform:
         self.reference = given or (steps[0] if isinstance(steps[0], Volume) else None)
 
     def move(self, case: Case) -> dict[str, Any]:
-        """Write the moved copy of one case of :func:`files_to_move`, and give its row of the table."""
+        """Write the moved copy of a file.
+
+        Args:
+            case: one of :func:`files_to_move`.
+
+        Returns:
+            Its row of the results table: ``input`` and ``output``.
+
+        Raises:
+            InputError: if the file cannot be read or moved, an image has no reference, or the output exists.
+        """
         kind, source = case["id"], case["path"]
         name = f"{scan_name(source)}.nii.gz" if kind in ("image", "label") else Path(source).name
         target = self.output_dir / kind / name

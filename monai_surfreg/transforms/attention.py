@@ -26,24 +26,33 @@ def _save(attention: Tensor, case: Mapping[str, Any], folder: Path, stem: str) -
 
 
 class SaveAttentiond(Transform):
-    """Writes a case's ``attention``, if it has any, as ``<output_dir>/<id>/attention.shape.gii`` and ``.png``."""
+    """Writes a case's ``attention``, if it has any, as ``attention.shape.gii`` and ``attention.png``.
+
+    Args:
+        output_dir: the files go into ``<output_dir>/<id>/``.
+    """
 
     def __init__(self, output_dir: str | Path) -> None:
         self.output_dir = Path(output_dir)
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        """Save what ``PhenotypeInferer`` gives."""
+        """Save the maps of a case that ``PhenotypeInferer`` gave, and pass the case on."""
         if "attention" in data:
             _save(data["attention"], data, self.output_dir / id_to_filename(data["id"]), "attention")
         return dict(data)
 
     def save_group_means(self, cases: Sequence[Case]) -> None:
-        """Average the saved maps of each hemisphere, overall and by ``group``, on its first case's mesh."""
+        """Write the mean of the saved maps of each hemisphere, overall and by ``group``, on its first case's mesh.
+
+        Args:
+            cases: those of the run. Any without saved maps are left out.
+        """
         groups = defaultdict(list)
         for case in cases:
             if (path := self.output_dir / id_to_filename(case["id"]) / "attention.shape.gii").exists():
-                for group in ["", *([f"_{id_to_filename(case['group'])}"] if "group" in case else [])]:
-                    groups[f"mean_attention{group}_{case['hemisphere']}"].append((case, path))
+                groups[f"mean_attention_{case['hemisphere']}"].append((case, path))
+                if "group" in case:
+                    groups[f"mean_attention_{id_to_filename(case['group'])}_{case['hemisphere']}"].append((case, path))
         for stem, members in groups.items():
             first, total, count = members[0][0], torch.zeros(()), torch.zeros(())
             for case, path in members:

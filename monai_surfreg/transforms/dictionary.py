@@ -10,7 +10,16 @@ from monai.utils import ensure_tuple
 
 
 class NamedOutputTransform(MapTransform):
-    """A ``MapTransform`` that stores the result for each key under the matching entry of ``names``."""
+    """A ``MapTransform`` that stores the result for each key under the matching entry of ``names``.
+
+    Args:
+        keys: where the inputs are.
+        names: where the results go. None replaces the inputs.
+        allow_missing_keys: pass over absent keys instead of raising.
+
+    Raises:
+        ValueError: if ``keys`` and ``names`` differ in length.
+    """
 
     def __init__(self, keys: KeysCollection, names: KeysCollection | None, allow_missing_keys: bool) -> None:
         super().__init__(keys, allow_missing_keys)

@@ -35,6 +35,9 @@ class ApplyDisplacement(Transform):
     Args:
         mode: ``"linear"``, or ``"nearest"``, which keeps the dtype. By default nearest for integers and booleans.
         fill: the value outside the image. None repeats its edge.
+
+    Raises:
+        ValueError: for another mode.
     """
 
     def __init__(self, mode: str | None = None, fill: float | None = 0) -> None:
@@ -43,7 +46,19 @@ class ApplyDisplacement(Transform):
         self.mode, self.fill = mode, fill
 
     def __call__(self, image: NdarrayOrTensor, field: NdarrayOrTensor) -> Tensor:  # type: ignore[override]
-        """The ``(C, *field.shape[1:])`` warped image, with the field's affine."""
+        """Warp an image.
+
+        Args:
+            image: ``(C, *spatial)``.
+            field: ``(N, *spatial)`` in voxels of the fixed grid.
+
+        Returns:
+            ``(C, *field.shape[1:])`` values with the field's affine.
+
+        Raises:
+            InputError: if the field holds NaN.
+            ValueError: if either is not channel-first.
+        """
         image, field = torch.as_tensor(image), torch.as_tensor(field)
         moving, displacement = Volume.from_tensor(image), Volume.from_tensor(field)
         check_field(displacement.values[None])
@@ -66,9 +81,12 @@ class ApplyDisplacementd(NamedOutputTransform):
     """Dictionary form of :class:`ApplyDisplacement`.
 
     Args:
+        keys: where the images are.
         field_key: where the field is.
         mode: one mode, or one for each key.
+        fill: the value outside an image. None repeats its edge.
         names: where the results go; by default they replace the images.
+        allow_missing_keys: pass over absent keys instead of raising.
     """
 
     def __init__(
@@ -97,10 +115,26 @@ class ApplyDisplacementd(NamedOutputTransform):
 
 
 class SaveDisplacement(FileSaver):
-    """Saves a field as ITK and ANTs read it. ``SaveImage`` writes a file that ANTs silently ignores."""
+    """Saves a field as ITK and ANTs read it. ``SaveImage`` writes a file that ANTs silently ignores.
+
+    Args:
+        output_dir: the folder that file names are relative to.
+        overwrite: replace an existing file instead of refusing.
+    """
 
     def __call__(self, data: NdarrayOrTensor, filename: str | Path | None = None) -> NdarrayOrTensor:
-        """Write a ``MetaTensor`` field that has the fixed image's affine, and pass it on."""
+        """Write a field.
+
+        Args:
+            data: an ``(N, *spatial)`` ``MetaTensor`` in voxels, with the fixed image's affine.
+            filename: by default ``warp.nii.gz``.
+
+        Returns:
+            ``data``, unchanged.
+
+        Raises:
+            InputError: if the file exists, or the field has no affine or holds NaN.
+        """
         if not isinstance(data, MetaTensor):
             raise InputError(
                 "a field on disk needs the fixed image's geometry; pass MetaTensor(field, affine=fixed.affine)"
@@ -114,6 +148,9 @@ class SaveDisplacement(FileSaver):
 
 
 class SaveDisplacementd(SaveKeysTransform):
-    """Dictionary form of :class:`SaveDisplacement`: writes ``<output_dir>/<id>/<key>.nii.gz``."""
+    """Dictionary form of :class:`SaveDisplacement`: writes ``<output_dir>/<id>/<key>.nii.gz``.
+
+    The arguments are those of :class:`SaveKeysTransform`.
+    """
 
     saver_class = SaveDisplacement

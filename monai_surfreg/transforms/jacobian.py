@@ -17,15 +17,21 @@ from monai_surfreg.transforms.dictionary import NamedOutputTransform
 
 
 class JacobianDeterminant(Transform):
-    """The local volume ratio of an ``(N, *spatial)`` field in voxels, by central differences, as ``(1, *spatial)``."""
+    """Computes the local volume ratio of a displacement field, by central differences."""
 
     def __call__(self, data: NdarrayOrTensor) -> Tensor:
-        """The determinants, with the field's affine."""
+        """Take an ``(N, *spatial)`` field in voxels to ``(1, *spatial)`` determinants with the same affine."""
         return placed_like(jacobian_determinant(convert_to_tensor(data)[None])[0], torch.as_tensor(data))
 
 
 class JacobianDeterminantd(NamedOutputTransform):
-    """Dictionary form of :class:`JacobianDeterminant`. Results go to ``names``; by default they replace the fields."""
+    """Dictionary form of :class:`JacobianDeterminant`.
+
+    Args:
+        keys: where the fields are.
+        names: where the results go; by default they replace the fields.
+        allow_missing_keys: pass over absent keys instead of raising.
+    """
 
     def __init__(
         self, keys: KeysCollection, names: KeysCollection | None = None, allow_missing_keys: bool = False
@@ -33,7 +39,7 @@ class JacobianDeterminantd(NamedOutputTransform):
         super().__init__(keys, names, allow_missing_keys)
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        """Process each key's field."""
+        """Compute the determinants of each key's field."""
         return {**data, **{name: JacobianDeterminant()(data[key]) for key, name in self.keys_and_names(dict(data))}}
 
 
@@ -45,10 +51,18 @@ class Folds(NamedTuple):
 
 
 class CountFolds(Transform):
-    """Counts the voxels of an ``(N, *spatial)`` field with det J <= 0, within a ``(1, *spatial)`` mask if given."""
+    """Counts the voxels at which a displacement field folds: those with det J <= 0."""
 
     def __call__(self, data: NdarrayOrTensor, mask: NdarrayOrTensor | None = None) -> Folds:
-        """The count and the fraction."""
+        """Count a field's folds.
+
+        Args:
+            data: ``(N, *spatial)`` in voxels.
+            mask: ``(1, *spatial)``, non-zero where to count. By default everywhere.
+
+        Returns:
+            Their number, and its fraction of the voxels counted.
+        """
         field = convert_to_tensor(data)[None]
         count, fraction = count_folds(
             field, None if mask is None else convert_to_tensor(mask, device=field.device)[None]
@@ -57,7 +71,13 @@ class CountFolds(Transform):
 
 
 class CountFoldsd(MapTransform):
-    """Dictionary form of :class:`CountFolds`: adds ``<key>_fold_count`` and ``<key>_fold_fraction``."""
+    """Dictionary form of :class:`CountFolds`: adds ``<key>_fold_count`` and ``<key>_fold_fraction``.
+
+    Args:
+        keys: where the fields are.
+        mask_key: where the mask is, if there is one.
+        allow_missing_keys: pass over absent keys instead of raising.
+    """
 
     def __init__(self, keys: KeysCollection, mask_key: str | None = None, allow_missing_keys: bool = False) -> None:
         super().__init__(keys, allow_missing_keys)

@@ -24,7 +24,18 @@ class ExtractIcospherePatches(Transform):
         self.patch_level, self.fill = patch_level, fill
 
     def __call__(self, data: NdarrayOrTensor) -> Tensor:
-        """The patches."""
+        """Cut a map into patches.
+
+        Args:
+            data: ``(..., C, V)`` on one of our icospheres.
+
+        Returns:
+            ``(..., C, patches, vertices per patch)``, with the same metadata.
+
+        Raises:
+            InputError: if the metadata names another sphere.
+            ValueError: if no icosphere finer than the patches has ``V`` vertices.
+        """
         values = convert_to_tensor(data)
         # fsaverage6 has as many vertices as ico6, in quite another order.
         if not (sphere := surface_meta(data, "sphere", "ico")).startswith("ico") or not (sphere[3:] or "0").isdigit():
@@ -35,7 +46,14 @@ class ExtractIcospherePatches(Transform):
 
 
 class ExtractIcospherePatchesd(EachKeyTransform):
-    """Dictionary form of :class:`ExtractIcospherePatches`."""
+    """Dictionary form of :class:`ExtractIcospherePatches`.
+
+    The arguments that are not listed here are those of :class:`ExtractIcospherePatches`.
+
+    Args:
+        keys: where the maps are.
+        allow_missing_keys: pass over absent keys instead of raising.
+    """
 
     def __init__(
         self, keys: KeysCollection, patch_level: int = 2, fill: float | None = 0.0, allow_missing_keys: bool = False
@@ -44,16 +62,31 @@ class ExtractIcospherePatchesd(EachKeyTransform):
 
 
 class MergeIcospherePatches(Transform):
-    """Undoes :class:`ExtractIcospherePatches`. A vertex on the border of several patches gets their mean."""
+    """Undoes :class:`ExtractIcospherePatches`. A vertex of several patches gets their mean, or for labels majority."""
 
     def __call__(self, data: NdarrayOrTensor) -> Tensor:
-        """``(..., C, patches, vertices per patch)`` to ``(..., C, V)``."""
+        """Put patches together.
+
+        Args:
+            data: ``(..., C, patches, vertices per patch)``.
+
+        Returns:
+            ``(..., C, V)`` values on the icosphere that they tile.
+
+        Raises:
+            ValueError: if they tile none.
+        """
         merged = merge_patches(convert_to_tensor(data))
         return with_meta(merged, data, sphere=f"ico{mesh_level_of(merged.shape[-1])}")
 
 
 class MergeIcospherePatchesd(EachKeyTransform):
-    """Dictionary form of :class:`MergeIcospherePatches`."""
+    """Dictionary form of :class:`MergeIcospherePatches`.
+
+    Args:
+        keys: where the patches are.
+        allow_missing_keys: pass over absent keys instead of raising.
+    """
 
     def __init__(self, keys: KeysCollection, allow_missing_keys: bool = False) -> None:
         super().__init__(keys, MergeIcospherePatches(), allow_missing_keys)

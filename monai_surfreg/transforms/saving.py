@@ -26,7 +26,7 @@ class FileSaver(Transform):
         self.output_dir, self.overwrite = Path(output_dir), overwrite
 
     def claim(self, filename: str | Path) -> Path:
-        """The path to write to."""
+        """The path of ``filename`` in the output folder; an :class:`InputError` if that must not be overwritten."""
         path = self.output_dir / filename
         if path.exists() and not self.overwrite:
             raise InputError(f"{path} exists; choose another name or id, or set overwrite=True")
@@ -45,7 +45,11 @@ class SaveKeysTransform(MapTransform):
     """The dictionary form of a :class:`FileSaver`, which writes each key into ``<output_dir>/<id>/``.
 
     Args:
+        keys: what to save. Each key names its file.
+        output_dir: the folder of all cases.
         id_key: where the case's id is. Without one, files go straight into ``output_dir``.
+        overwrite: replace existing files instead of refusing.
+        allow_missing_keys: pass over absent keys instead of raising.
     """
 
     saver_class: type[FileSaver]

@@ -26,13 +26,29 @@ from monai_surfreg.transforms.surface_base import EachKeyTransform, surface_meta
 
 
 class ResampleSphere(Transform):
-    """Barycentric resampling onto ``target``: one of our icospheres, or the path of any sphere."""
+    """Resamples a map onto another sphere, by barycentric interpolation.
+
+    Args:
+        target: one of our icospheres, such as ``"ico6"``, or the path of any sphere.
+        sphere: needed only for values without metadata.
+    """
 
     def __init__(self, target: str | Path = "ico6", sphere: str | Path | None = None) -> None:
         self.target, self.sphere = str(target), sphere
 
     def __call__(self, data: NdarrayOrTensor) -> Tensor:
-        """The values on the target's vertices."""
+        """Resample a map.
+
+        Args:
+            data: ``(..., C, V)`` values.
+
+        Returns:
+            ``(..., C, W)`` values on the target's vertices.
+
+        Raises:
+            InputError: if their sphere is unknown or cannot be read.
+            ValueError: if they do not fit it.
+        """
         source = get_sphere(surface_meta(data, "sphere", self.sphere))
         return with_meta(
             resample_sphere(convert_to_tensor(data), source, get_sphere(self.target)), data, sphere=self.target
@@ -40,7 +56,14 @@ class ResampleSphere(Transform):
 
 
 class ResampleSphered(EachKeyTransform):
-    """Dictionary form of :class:`ResampleSphere`."""
+    """Dictionary form of :class:`ResampleSphere`.
+
+    The arguments that are not listed here are those of :class:`ResampleSphere`.
+
+    Args:
+        keys: where the maps are.
+        allow_missing_keys: pass over absent keys instead of raising.
+    """
 
     def __init__(
         self,
@@ -56,13 +79,28 @@ class MirrorHemisphere(Transform):
     """Flips x, so that a hemisphere looks like the one named by ``to``. One that already is that one passes through.
 
     On our icospheres this only permutes the vertices. On fsaverage, :class:`AlignSphere` must follow.
+
+    Args:
+        to: ``"left"`` or ``"right"``.
+        sphere: needed only for values without metadata.
+        hemisphere: their side; also needed only without metadata.
     """
 
     def __init__(self, to: str = "left", sphere: str | Path | None = None, hemisphere: str | None = None) -> None:
         self.to, self.sphere, self.hemisphere = parse_hemisphere(to), sphere, hemisphere
 
     def __call__(self, data: NdarrayOrTensor) -> Tensor:
-        """The values on the same sphere, with ``hemisphere`` set to ``to``."""
+        """Mirror the maps that are of the other side.
+
+        Args:
+            data: ``(C, V)`` values, or a batch of either side.
+
+        Returns:
+            The values on the same sphere, with ``hemisphere`` set to ``to``.
+
+        Raises:
+            InputError: if their side or sphere is unknown.
+        """
         values = convert_to_tensor(data)
         sides = data.meta.get("hemisphere") if isinstance(data, MetaTensor) and data.is_batch else None
         flipped = [
@@ -76,7 +114,14 @@ class MirrorHemisphere(Transform):
 
 
 class MirrorHemisphered(EachKeyTransform):
-    """Dictionary form of :class:`MirrorHemisphere`."""
+    """Dictionary form of :class:`MirrorHemisphere`.
+
+    The arguments that are not listed here are those of :class:`MirrorHemisphere`.
+
+    Args:
+        keys: where the maps are.
+        allow_missing_keys: pass over absent keys instead of raising.
+    """
 
     def __init__(
         self,
@@ -93,8 +138,9 @@ class AlignSphere(Transform):
     """Rotates a map so that it correlates best with ``reference``, and resamples it onto the reference's sphere.
 
     Args:
-        reference: ``(C, V)`` values with the same channels.
-        max_angle_deg: how far the search reaches.
+        reference: ``(C, W)`` values with the same channels.
+        max_angle_deg: the largest rotation of the search.
+        sphere: needed only for values without metadata.
     """
 
     def __init__(
@@ -104,7 +150,7 @@ class AlignSphere(Transform):
         self.max_angle_deg, self.sphere = max_angle_deg, sphere
 
     def fit(self, data: NdarrayOrTensor) -> np.ndarray:
-        """The ``(3, 3)`` rotation of a map, or ``(B, 3, 3)`` for a batch."""
+        """The ``(3, 3)`` rotation that aligns ``(C, V)`` values, or ``(B, 3, 3)`` for a batch."""
         values, source = convert_to_tensor(data), get_sphere(surface_meta(data, "sphere", self.sphere))
         target = get_sphere(self.reference_sphere)
         rotations = [
@@ -114,18 +160,37 @@ class AlignSphere(Transform):
         return np.reshape(rotations, (*values.shape[:-2], 3, 3))
 
     def __call__(self, data: NdarrayOrTensor, rotation: np.ndarray | None = None) -> Tensor:
-        """The aligned values. A ``rotation`` from :meth:`fit` is applied without a search."""
+        """Align a map.
+
+        Args:
+            data: ``(..., C, V)`` values.
+            rotation: from :meth:`fit`, to be applied without a search.
+
+        Returns:
+            ``(..., C, W)`` values on the reference's sphere.
+
+        Raises:
+            InputError: if their sphere is unknown or cannot be read.
+            ValueError: if they do not fit it, or have other channels than the reference.
+        """
         values, source = convert_to_tensor(data), get_sphere(surface_meta(data, "sphere", self.sphere))
         rotations = np.broadcast_to(self.fit(data) if rotation is None else rotation, (*values.shape[:-2], 3, 3))
         cases = zip(values.reshape(-1, *values.shape[-2:]), rotations.reshape(-1, 3, 3), strict=True)
         aligned = torch.stack(
-            [resample_sphere(one, source, get_sphere(self.reference_sphere), turn) for one, turn in cases]
+            [resample_sphere(one, source, get_sphere(self.reference_sphere), matrix) for one, matrix in cases]
         )
         return with_meta(aligned.view(*values.shape[:-1], -1), data, sphere=self.reference_sphere)
 
 
 class AlignSphered(MapTransform):
-    """Dictionary form of :class:`AlignSphere`. The rotation is fitted on the first key, and applied to all."""
+    """Dictionary form of :class:`AlignSphere`. The rotation is fitted on the first key, and applied to all.
+
+    The arguments that are not listed here are those of :class:`AlignSphere`.
+
+    Args:
+        keys: where the maps are.
+        allow_missing_keys: pass over absent keys instead of raising.
+    """
 
     def __init__(
         self,

@@ -24,7 +24,8 @@ from monai_surfreg.geometry.sphere.mesh import Sphere
 from monai_surfreg.io.meshes import get_sphere
 from monai_surfreg.transforms.surface_base import surface_meta, with_meta
 
-_CONTROL_LEVEL, _CONTROL_SHARPNESS = 1, 10.0  # 42 control points, each reaching about to its neighbours
+_CONTROL_LEVEL = 1  # the icosphere whose 42 vertices are the warp's control points
+_CONTROL_SHARPNESS = 10.0  # the concentration of each point's von Mises weight, which reaches about to its neighbours
 
 
 @lru_cache(maxsize=4)
@@ -67,7 +68,19 @@ class RandWarpSphere(RandomizableTransform):
         self._coefficients = np.concatenate([rotations, shifts], -1)
 
     def __call__(self, data: NdarrayOrTensor, randomize: bool = True) -> Tensor:
-        """The changed values. With ``randomize=False``, the previous draw is applied again."""
+        """Warp a map.
+
+        Args:
+            data: ``(C, V)`` values, or a batch of them.
+            randomize: false applies the previous draw again.
+
+        Returns:
+            Values of the same shape, on the same sphere.
+
+        Raises:
+            InputError: if their sphere is unknown or cannot be read.
+            ValueError: if they do not fit it.
+        """
         if randomize:
             self.randomize(data)
         values, sphere = convert_to_tensor(data), get_sphere(surface_meta(data, "sphere", self.sphere))
@@ -86,14 +99,27 @@ class RandWarpSphere(RandomizableTransform):
 
 
 class RandRotateSphere(RandWarpSphere):
-    """Rotates a map by up to ``max_angle_deg`` about a random axis."""
+    """Rotates a map about a random axis.
+
+    Args:
+        prob: the chance that a map is rotated.
+        max_angle_deg: the largest angle.
+        sphere: needed only for values without metadata.
+    """
 
     def __init__(self, prob: float = 0.5, max_angle_deg: float = 10.0, sphere: str | Path | None = None) -> None:
         super().__init__(prob, 0.0, max_angle_deg, sphere)
 
 
 class RandWarpSphered(RandomizableTransform, MapTransform):
-    """Dictionary form of :class:`RandWarpSphere`. All keys move alike, even on different spheres."""
+    """Dictionary form of :class:`RandWarpSphere`. All keys move alike, even on different spheres.
+
+    The arguments that are not listed here are those of :class:`RandWarpSphere`.
+
+    Args:
+        keys: where the maps are.
+        allow_missing_keys: pass over absent keys instead of raising.
+    """
 
     def __init__(
         self,
@@ -119,13 +145,21 @@ class RandWarpSphered(RandomizableTransform, MapTransform):
         return {
             **data,
             **{
-                key: self.transform(data[key], randomize=not index) for index, key in enumerate(self.key_iterator(data))
+                key: self.transform(data[key], randomize=index == 0)
+                for index, key in enumerate(self.key_iterator(data))
             },
         }
 
 
 class RandRotateSphered(RandWarpSphered):
-    """Dictionary form of :class:`RandRotateSphere`."""
+    """Dictionary form of :class:`RandRotateSphere`.
+
+    The arguments that are not listed here are those of :class:`RandRotateSphere`.
+
+    Args:
+        keys: where the maps are. All are rotated alike.
+        allow_missing_keys: pass over absent keys instead of raising.
+    """
 
     def __init__(
         self,

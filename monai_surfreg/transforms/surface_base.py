@@ -14,7 +14,19 @@ from monai_surfreg.errors import InputError
 
 
 def surface_meta(data: Any, key: str, given: Any = None) -> str:
-    """A map's ``sphere`` or ``hemisphere``: from its metadata, or else as ``given``. A batch must agree on it."""
+    """Look up what a map's metadata says about it.
+
+    Args:
+        data: a map, or a batch of them.
+        key: ``"sphere"`` or ``"hemisphere"``.
+        given: used if the metadata has no value.
+
+    Returns:
+        The value, as text.
+
+    Raises:
+        InputError: if there is none, or the maps of a batch differ in it.
+    """
     found = data.meta.get(key) if isinstance(data, MetaTensor) else None
     values = set(found) if isinstance(found, list | tuple) else {found or given}
     if len(values) > 1:
@@ -25,7 +37,16 @@ def surface_meta(data: Any, key: str, given: Any = None) -> str:
 
 
 def with_meta(values: Tensor, like: Any, **changes: str) -> Tensor:
-    """``values`` with the metadata of ``like``, changed as given. A plain tensor stays plain."""
+    """Give a transform's result the metadata of its input.
+
+    Args:
+        values: the plain result.
+        like: the input.
+        changes: entries to replace, for every map of a batch.
+
+    Returns:
+        A ``MetaTensor``, or ``values`` if ``like`` is plain.
+    """
     if not isinstance(like, MetaTensor):
         return values
     result = MetaTensor(values).copy_meta_from(like, copy_attr=False)
@@ -38,7 +59,13 @@ def with_meta(values: Tensor, like: Any, **changes: str) -> Tensor:
 
 
 class EachKeyTransform(MapTransform):
-    """A dictionary transform that applies one array transform to each key."""
+    """A dictionary transform that applies one array transform to each key.
+
+    Args:
+        keys: where the values are.
+        transform: the array transform.
+        allow_missing_keys: pass over absent keys instead of raising.
+    """
 
     def __init__(self, keys: KeysCollection, transform: Callable[[Any], Any], allow_missing_keys: bool) -> None:
         super().__init__(keys, allow_missing_keys)

@@ -23,7 +23,7 @@ class LoadSurface(Transform):
 
     Args:
         sphere: the spherical mesh that the vertices belong to.
-        hemisphere: ``"left"`` or ``"right"``; needed for CIFTI and for mirroring.
+        hemisphere: ``"left"`` or ``"right"``; needed for CIFTI and for mirroring. By default what the files declare.
         mask: a map that is positive on the cortex, or a FreeSurfer ``.label``.
     """
 
@@ -39,12 +39,32 @@ class LoadSurface(Transform):
         hemisphere: str | None = None,
         mask: str | Path | None = None,
     ) -> MetaTensor:
-        """Read one file, several, or a mapping from channel name to file. The rest overrides the constructor."""
+        """Read maps.
+
+        Args:
+            data: one file, several, or a mapping from channel name to file.
+            sphere: overrides the constructor's.
+            hemisphere: likewise.
+            mask: likewise.
+
+        Returns:
+            ``(C, V)`` float32 maps, or int64 labels.
+
+        Raises:
+            InputError: if a file cannot be read, or does not fit the sphere or the side.
+        """
         return read_surface(data, sphere or self.sphere, hemisphere or self.hemisphere, mask or self.mask)
 
 
 class LoadSurfaced(MapTransform):
-    """Dictionary form of :class:`LoadSurface`. A case's own ``sphere``, ``hemisphere`` and ``mask`` come first."""
+    """Dictionary form of :class:`LoadSurface`. A case's own ``sphere``, ``hemisphere`` and ``mask`` come first.
+
+    The arguments that are not listed here are those of :class:`LoadSurface`.
+
+    Args:
+        keys: where the files are.
+        allow_missing_keys: pass over absent keys instead of raising.
+    """
 
     def __init__(
         self,
@@ -64,10 +84,26 @@ class LoadSurfaced(MapTransform):
 
 
 class SaveSurface(FileSaver):
-    """Saves ``(C, V)`` values as GIFTI that Workbench reads: floats as maps, integers as labels."""
+    """Saves ``(C, V)`` values as GIFTI that Workbench reads: floats as maps, integers as labels.
+
+    Args:
+        output_dir: the folder that file names are relative to.
+        overwrite: replace an existing file instead of refusing.
+    """
 
     def __call__(self, data: NdarrayOrTensor, filename: str | Path | None = None) -> NdarrayOrTensor:
-        """Write the values, and pass them on."""
+        """Write maps, with the channel names, side and label table of their metadata.
+
+        Args:
+            data: ``(C, V)`` values.
+            filename: by default ``surface.shape.gii`` or ``surface.label.gii``.
+
+        Returns:
+            ``data``, unchanged.
+
+        Raises:
+            InputError: if the file exists, or GIFTI cannot hold the values.
+        """
         write_surface(self.claim(filename or f"surface{self.suffix(data)}"), torch.as_tensor(data))
         return data
 
@@ -77,6 +113,9 @@ class SaveSurface(FileSaver):
 
 
 class SaveSurfaced(SaveKeysTransform):
-    """Dictionary form of :class:`SaveSurface`: writes ``<output_dir>/<id>/<key>.shape.gii`` or ``.label.gii``."""
+    """Dictionary form of :class:`SaveSurface`: writes ``<output_dir>/<id>/<key>.shape.gii`` or ``.label.gii``.
+
+    The arguments are those of :class:`SaveKeysTransform`.
+    """
 
     saver_class = SaveSurface

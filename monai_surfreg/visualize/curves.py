@@ -9,7 +9,12 @@ from monai_surfreg.runtime.files import atomic_path
 
 
 def plot_history(history: Sequence[Mapping[str, float]], path: str | Path) -> None:
-    """Draw the training loss and each validation score against the iteration."""
+    """Draw the training loss and each validation score against the iteration.
+
+    Args:
+        history: a row for each validation, with ``iteration``, ``loss`` and ``validation_<name>`` keys.
+        path: the picture to write.
+    """
     from matplotlib.figure import Figure  # noqa: PLC0415 - slow to import
 
     names = [name for name in history[-1] if name == "loss" or name.startswith("validation_")]

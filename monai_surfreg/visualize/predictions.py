@@ -13,7 +13,14 @@ from monai_surfreg.runtime.files import atomic_path
 
 
 def plot_predictions(outputs: np.ndarray, targets: np.ndarray, phenotypes: Phenotypes, path: str | Path) -> None:
-    """A scatter plot for each target, or a confusion matrix, with a point or a count for each row of ``outputs``."""
+    """Draw a scatter plot for each target, or a confusion matrix.
+
+    Args:
+        outputs: ``(people, targets)`` predictions in their own units, or ``(people, classes)`` probabilities.
+        targets: ``(people, targets)`` true values, or ``(people, 1)`` class indices.
+        phenotypes: names the targets and classes.
+        path: the picture to write.
+    """
     figure = Figure(figsize=(4.5 * len(phenotypes.targets), 4.5), layout="constrained")
     for index, axes in enumerate(figure.subplots(1, len(phenotypes.targets), squeeze=False)[0]):
         if phenotypes.classes:

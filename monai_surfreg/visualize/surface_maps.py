@@ -15,7 +15,7 @@ from monai_surfreg.geometry.sphere.icosphere import icosphere
 from monai_surfreg.io.meshes import get_sphere, read_mesh
 from monai_surfreg.runtime.files import atomic_path
 
-_DRAWN_LEVEL = 4  # matplotlib sorts triangles one by one, so a full mesh would take many seconds
+_DRAWN_LEVEL = 4  # the icosphere that is drawn: matplotlib would take many seconds to sort a full mesh's triangles
 _VIEWS = ("lateral", "medial")
 
 
@@ -27,10 +27,18 @@ def plot_surface_maps(
     path: str | Path,
     surface: str | Path | None = None,
 ) -> None:
-    """Draw each of ``(C, V)`` maps from the side and from the middle, on one colour scale.
+    """Draw maps in lateral and medial view, on one colour scale.
 
     Args:
+        values: ``(C, V)``.
+        names: a title for each map.
+        sphere: their spherical mesh.
+        hemisphere: ``"left"`` or ``"right"``.
+        path: the picture to write.
         surface: an anatomical or inflated mesh of the same vertices to draw on. By default the sphere.
+
+    Raises:
+        InputError: if a mesh cannot be read, or the two differ in their vertices.
     """
     from matplotlib.cm import ScalarMappable  # noqa: PLC0415 - slow to import
     from matplotlib.colors import Normalize  # noqa: PLC0415 - slow to import
@@ -65,8 +73,10 @@ def plot_surface_maps(
         )
         axes.set(**dict.fromkeys(("xlim", "ylim", "zlim"), (-reach, reach)))
         axes.set_box_aspect((1, 1, 1), zoom=1.35 if surface is None else 1.7)
-        axes.text2D(0.02, 0.02, _VIEWS[row] * (column == 0), transform=axes.transAxes)
-        axes.set_title(names[column] * (row == 0), parse_math=False, y=0.98)
+        if column == 0:
+            axes.text2D(0.02, 0.02, _VIEWS[row], transform=axes.transAxes)
+        if row == 0:
+            axes.set_title(names[column], parse_math=False, y=0.98)
     figure.colorbar(
         ScalarMappable(Normalize(low, high), "viridis"),
         figure.add_axes((1 - 0.75 / figure.get_figwidth(), 0.2, 0.012, 0.6)),

@@ -10,14 +10,21 @@ from torch import Tensor
 
 from monai_surfreg.geometry.sphere.mesh import Sphere
 
-MIRROR = np.diag([-1.0, 1.0, 1.0])
+MIRROR = np.diag([-1.0, 1.0, 1.0])  # swaps left and right
 
 
 def blend_corners(corner_values: Tensor, weights: Tensor) -> Tensor:
-    """Interpolate ``(..., 3, N)`` values at the corners of triangles, under weights that broadcast against them.
+    """Interpolate between the corners of triangles.
 
     Absent corners pass their weight to the others, so nothing leaks from them; a point that is mostly on absent
     corners is absent too. Integers are labels: the one with the most weight wins.
+
+    Args:
+        corner_values: ``(..., corners, N)``, with NaN where absent.
+        weights: broadcast against them. For floats they sum to one over the corners.
+
+    Returns:
+        ``(..., N)`` values of the same type.
     """
     if not corner_values.is_floating_point():
         votes = ((corner_values.unsqueeze(-2) == corner_values.unsqueeze(-3)) * weights.unsqueeze(-3)).sum(-2)
@@ -34,10 +41,19 @@ def _stencil(source: Sphere, target: Sphere, matrix: tuple[float, ...]) -> tuple
 
 
 def resample_sphere(values: Tensor, source: Sphere, target: Sphere, matrix: np.ndarray | None = None) -> Tensor:
-    """Barycentric interpolation from the vertices of ``source`` to those of ``target``.
+    """Resample by barycentric interpolation, or for labels by weighted majority.
 
     Args:
-        matrix: a 3x3 rotation or reflection that turns ``source`` first, at no extra blur.
+        values: ``(..., V)`` on the vertices of ``source``.
+        source: their sphere.
+        target: the sphere to resample onto.
+        matrix: a 3x3 rotation or reflection that is applied to ``source`` first, at no extra blur.
+
+    Returns:
+        ``(..., W)`` values on the vertices of ``target``.
+
+    Raises:
+        ValueError: if the values do not fit ``source``, or it has holes.
     """
     if values.shape[-1] != len(source.vertices):
         raise ValueError(

@@ -9,8 +9,8 @@ import numpy as np
 
 from monai_surfreg.geometry.sphere.mesh import Sphere
 
-MESH_LEVEL = 6
-MAX_LEVEL = 8
+MESH_LEVEL = 6  # SiT's mesh: 40,962 vertices
+MAX_LEVEL = 8  # 655,362 vertices
 
 
 def _icosahedron() -> Sphere:
@@ -40,9 +40,16 @@ def _midpoints(level: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 @cache
 def icosphere(level: int = MESH_LEVEL) -> Sphere:
-    """The icosahedron subdivided ``level`` times: ``10 * 4**level + 2`` vertices, those of coarser levels first.
+    """Subdivide the icosahedron. Model files depend on this vertex order, and on that of :func:`patch_table`.
 
-    Model files depend on this vertex order, and on that of :func:`patch_table`.
+    Args:
+        level: how many times each triangle is split into four.
+
+    Returns:
+        A sphere with ``10 * 4**level + 2`` vertices, those of coarser levels first.
+
+    Raises:
+        ValueError: for a level outside 0 to ``MAX_LEVEL``.
     """
     if not 0 <= level <= MAX_LEVEL:
         raise ValueError(f"an icosphere's level is from 0 to {MAX_LEVEL}, got {level}")
@@ -58,10 +65,20 @@ def icosphere(level: int = MESH_LEVEL) -> Sphere:
 
 @cache
 def patch_table(patch_level: int = 2, mesh_level: int = MESH_LEVEL) -> np.ndarray:
-    """``(patches, vertices per patch)``: the vertices of the fine mesh within each face of the coarse one.
+    """List the vertices of a fine icosphere within each face of a coarse one.
 
     Every patch lists its triangular lattice row by row with the same winding, since one linear layer embeds them
     all. Neighbours share their border vertices.
+
+    Args:
+        patch_level: the level of the coarse icosphere.
+        mesh_level: that of the fine one.
+
+    Returns:
+        ``(patches, vertices per patch)`` indices.
+
+    Raises:
+        ValueError: unless ``0 <= patch_level < mesh_level``.
     """
     if not 0 <= patch_level < mesh_level:
         raise ValueError(f"patch_level is from 0 to {mesh_level - 1}, got {patch_level}")

@@ -17,6 +17,8 @@ from monai_surfreg.geometry.sphere.barycentric import blend_corners, gather_vert
 from monai_surfreg.geometry.sphere.mesh import Sphere
 from monai_surfreg.runtime.capture import runs_eagerly_on_cpu
 
+_MAX_BATCHED_DIRECTIONS = 2**14  # with more, a CPU takes one map at a time, whose intermediates then fit its cache
+
 
 class _Tables(NamedTuple):
     side: int
@@ -52,9 +54,17 @@ def _cells(directions: Tensor, side: int) -> Tensor:
 
 
 def sample_sphere(values: Tensor, sphere: Sphere, directions: Tensor) -> Tensor:
-    """``(B, C, V)`` values on a sphere, read in ``(B, 3, N)`` directions of any length: ``(B, C, N)``."""
-    # One map's intermediates fit a CPU's cache.
-    if runs_eagerly_on_cpu(values) and len(values) > 1 and directions.shape[-1] > 2**14:
+    """Interpolate maps in arbitrary directions, as :func:`blend_corners` does.
+
+    Args:
+        values: ``(B, C, V)``.
+        sphere: their mesh.
+        directions: ``(B, 3, N)`` vectors of any length.
+
+    Returns:
+        ``(B, C, N)`` values.
+    """
+    if runs_eagerly_on_cpu(values) and len(values) > 1 and directions.shape[-1] > _MAX_BATCHED_DIRECTIONS:
         return torch.cat(
             [sample_sphere(one, sphere, at) for one, at in zip(values.split(1), directions.split(1), strict=True)]
         )

@@ -8,27 +8,43 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial import KDTree
 
-_ROUNDNESS = 0.05
-_CANDIDATES = (2, 8, 64, 512)
-_TOLERANCE = 1e-7
+_MAX_RADIUS_RANGE = 0.05  # how much a sphere's radii may vary, as a share of their mean
+_CANDIDATES = (2, 8, 64, 512)  # how many of the nearest faces each round of the search tries
+_TOLERANCE = 1e-7  # how negative a barycentric weight may be for a point that counts as inside
 
 
 @dataclass(frozen=True, eq=False)
 class Sphere:
-    """``(V, 3)`` unit vectors and ``(F, 3)`` vertex indices."""
+    """A triangle mesh on the unit sphere.
+
+    Attributes:
+        vertices: ``(V, 3)`` unit vectors.
+        faces: ``(F, 3)`` vertex indices.
+    """
 
     vertices: np.ndarray
     faces: np.ndarray
 
     @classmethod
     def from_mesh(cls, vertices: np.ndarray, faces: np.ndarray) -> Sphere:
-        """From a spherical mesh of any radius and centre. Any other shape is a ``ValueError``."""
+        """Centre and scale a spherical mesh.
+
+        Args:
+            vertices: ``(V, 3)``, of any radius and centre.
+            faces: ``(F, 3)`` vertex indices.
+
+        Returns:
+            The unit sphere.
+
+        Raises:
+            ValueError: if the mesh is not round.
+        """
         vertices = np.asarray(vertices, dtype=np.float64)
         # A least-squares centre, since the mean of the vertices follows their density.
         design = np.column_stack([2 * vertices, np.ones(len(vertices))])
         centred = vertices - np.linalg.lstsq(design, np.square(vertices).sum(1), rcond=None)[0][:3]
         radii = np.linalg.norm(centred, axis=1, keepdims=True)
-        if not np.ptp(radii) <= _ROUNDNESS * radii.mean():
+        if not np.ptp(radii) <= _MAX_RADIUS_RANGE * radii.mean():
             raise ValueError(f"its vertices lie {radii.min():.3g} to {radii.max():.3g} from their centre")
         return cls(centred / radii, np.asarray(faces, dtype=np.int64))
 
@@ -44,14 +60,23 @@ class Sphere:
         return KDTree(self.vertices[self.faces].mean(1), balanced_tree=False)
 
     def locate(self, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For ``(N, 3)`` unit vectors, the face that each passes through and its ``(N, 3)`` barycentric weights.
+        """Find the face under each direction.
 
         The search widens for the few directions that miss the nearest faces, as they do on an irregular mesh.
+
+        Args:
+            directions: ``(N, 3)`` unit vectors.
+
+        Returns:
+            ``(N,)`` face indices and ``(N, 3)`` barycentric weights.
+
+        Raises:
+            ValueError: if the mesh has holes or tangled triangles.
         """
         faces, weights = np.zeros(len(directions), np.int64), np.zeros((len(directions), 3))
         missed = np.arange(len(directions))
         for count in _CANDIDATES:
-            if len(missed) * count > 64 * len(directions) + 2**20:
+            if len(missed) * count > 64 * len(directions) + 2**20:  # on a sound mesh, few get this far
                 raise ValueError("the sphere has holes, or badly tangled triangles")
             candidates = self._face_tree.query(directions[missed], min(count, len(self.faces)))[1]
             trial = np.einsum("nkij,nj->nki", self.weight_matrices[candidates], directions[missed])

@@ -15,7 +15,7 @@ _MAX_PATCHES_AT_VERTEX = 6
 
 
 def mesh_level_of(vertex_count: int) -> int:
-    """The level of the icosphere with that many vertices."""
+    """The level of the icosphere with that many vertices; a ``ValueError`` if there is none."""
     for level in range(MAX_LEVEL + 1):
         if vertex_count == 10 * 4**level + 2:
             return level
@@ -29,12 +29,33 @@ def _table(patch_level: int, mesh_level: int, device: torch.device) -> Tensor:
 
 
 def extract_patches(values: Tensor, patch_level: int = 2) -> Tensor:
-    """``(..., V)`` values on one of our icospheres as ``(..., patches, vertices per patch)``."""
+    """Cut values on one of our icospheres into triangular patches.
+
+    Args:
+        values: ``(..., V)``.
+        patch_level: the level of the icosphere whose faces are the patches.
+
+    Returns:
+        ``(..., patches, vertices per patch)``.
+
+    Raises:
+        ValueError: if no icosphere finer than ``patch_level`` has ``V`` vertices.
+    """
     return gather_vertices(values, _table(patch_level, mesh_level_of(values.shape[-1]), values.device))
 
 
 def merge_patches(patches: Tensor) -> Tensor:
-    """Undo :func:`extract_patches`. A vertex that several patches share gets their mean."""
+    """Undo :func:`extract_patches`.
+
+    Args:
+        patches: ``(..., patches, vertices per patch)``.
+
+    Returns:
+        ``(..., V)``. A vertex that several patches share gets their mean, or for labels their majority.
+
+    Raises:
+        ValueError: if patches of this shape tile no icosphere.
+    """
     count, size = patches.shape[-2:]
     patch_level, depth = math.log(count / 20, 4), math.log2(max(math.sqrt(2 * size + 0.25) - 1.5, 0.5))
     if abs(patch_level - round(patch_level)) > 1e-9 or depth % 1 or depth < 1:

@@ -5,17 +5,27 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-_LARGEST_DIRECT_ID = 2**16
+_MAX_DIRECT_ID = 2**16  # ids below this index a table themselves, which saves sorting the map
 
 
 def index_labels(labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Sorted ids and an integer map with ``ids[index] == labels``. Some of the ids may not occur."""
+    """Number the ids of a label map from 0.
+
+    Args:
+        labels: whole numbers, of any shape and type.
+
+    Returns:
+        Sorted ids, some of which may not occur, and an integer map with ``ids[index] == labels``.
+
+    Raises:
+        ValueError: if the map holds fractions.
+    """
     if labels.is_floating_point():
         if not torch.equal(labels, labels.round()):
             raise ValueError("label maps must hold whole numbers; resample them with nearest-neighbour interpolation")
         labels = labels.long()
     lowest, highest = map(int, labels.aminmax())
-    if lowest >= 0 and highest < _LARGEST_DIRECT_ID:
+    if lowest >= 0 and highest < _MAX_DIRECT_ID:
         return torch.arange(highest + 1, device=labels.device), labels.int()
     return labels.unique(return_inverse=True)
 

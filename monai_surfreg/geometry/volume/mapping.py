@@ -26,7 +26,16 @@ def lift_field(field: Tensor) -> Tensor:
 
 
 def field_to_other_grid(field: Tensor, grid: Grid, other: Grid) -> Tensor:
-    """Where a field on ``grid`` sends each voxel, as ``(1, 3, *grid.shape)`` positions in ``other``."""
+    """Find where a field sends each voxel.
+
+    Args:
+        field: ``(1, N, *spatial)`` in voxels of ``grid``.
+        grid: where the field lies.
+        other: the grid of the image to be sampled.
+
+    Returns:
+        ``(1, 3, *grid.shape)`` positions in voxels of ``other``.
+    """
     positions = transform_vectors(grid.matrix_to(other), lift_field(field)).add_(grid.positions_in(other, field.device))
     if field.ndim == 4:  # a 2-D field cannot say how far apart the two planes are
         positions[:, np.flatnonzero(np.equal(other.shape, 1))] = 0
@@ -64,7 +73,7 @@ class WorldMapping:
         return resampled * inside_image(positions, self.grid.shape)
 
     def field_on(self, grid: Grid) -> Tensor:
-        """The whole map as one field on ``grid``, so that an image is resampled only once."""
+        """The whole map as one ``(1, 3, *grid.shape)`` field in voxels of ``grid``, so that one resampling suffices."""
         linear = torch.tensor((grid.moved(self.affine).matrix_to(grid) - np.eye(4))[None, :3], dtype=torch.float32)
         if self.field is None:
             return matrix_to_positions(linear, grid.shape)
@@ -72,7 +81,14 @@ class WorldMapping:
         return matrix_to_positions(linear.to(vectors), grid.shape).add_(self._resampled(vectors, grid))
 
     def move_points(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where ``(N, 3)`` fixed points go, and which lie within the field. As in ITK, it moves no others."""
+        """Send points of the fixed world to the moving one. As in ITK, the field moves none beyond its grid.
+
+        Args:
+            points: ``(N, 3)`` RAS millimetres.
+
+        Returns:
+            The moved points, and ``(N,)`` booleans that say which lay within the field.
+        """
         inside = np.ones(len(points), bool)
         if self.field is not None:
             positions = torch.from_numpy(transform_points(np.linalg.inv(self.grid.affine), points).T)[
@@ -90,6 +106,14 @@ class WorldMapping:
 
 
 def centring_affine(moving: Grid, fixed: Grid) -> np.ndarray:
-    """The map that puts the fixed field of view's centre on the moving one's, and a slice into the other's plane."""
-    turn = moving.upright_axes @ fixed.upright_axes.T if fixed.is_flat else np.eye(3)
-    return affine_matrix(turn, moving.centre - turn @ fixed.centre)
+    """Align two grids by their geometry alone.
+
+    Args:
+        moving: the moving scan's grid.
+        fixed: the fixed scan's grid.
+
+    Returns:
+        The 4x4 map that puts the fixed centre on the moving one, and a fixed slice into the moving one's plane.
+    """
+    rotation = moving.upright_axes @ fixed.upright_axes.T if fixed.is_flat else np.eye(3)
+    return affine_matrix(rotation, moving.centre - rotation @ fixed.centre)
