@@ -80,7 +80,7 @@ def _itk_takes_another_qform(header: Any, volume: Volume) -> bool:
 def _unportable_cause(header: Any, volume: Volume) -> str | None:
     if is_sheared(volume.affine):
         return "has a sheared grid, which ITK cannot represent; resample it onto a grid with right angles"
-    if not isinstance(header, nib.AnalyzeHeader):  # which NIfTI's header extends
+    if header is None:
         return None
     if not isinstance(header, nib.Nifti1Header):
         return "is Analyze, which ITK orients otherwise; check left and right, and save it as NIfTI with nibabel"

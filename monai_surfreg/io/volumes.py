@@ -86,8 +86,8 @@ def read_image_file(path: str | Path, kind: str) -> ImageFile:
 
 
 def read_header(path: str | Path) -> Any:
-    """nibabel's header of a NIfTI, MGH or Analyze file, without reading its values; None for other formats."""
-    if not _is_for_nibabel(path):
+    """nibabel's header of a NIfTI or Analyze file, without reading its values; None for other formats."""
+    if not _is_for_nibabel(path) or str(path).lower().endswith((".mgz", ".mgh")):
         return None
     with reading(path, "scan"):
         return nib.load(path).header

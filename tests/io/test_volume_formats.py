@@ -172,10 +172,20 @@ def test_a_warped_label_volume_keeps_workbenchs_names_and_colours(tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(20, 20, 20), (20, 20, 1), (20, 20)])
-def test_the_background_is_zero_unless_the_edges_are_negative(shape):
+def test_the_background_is_zero_unless_it_is_negative(shape):
     noise = torch.randn(1, *shape)
     assert Volume(noise, np.eye(4)).background == Volume(noise.abs() + 5, np.eye(4)).background == 0
-    assert Volume(10 * noise - 1000, np.eye(4)).background == pytest.approx(-1000, abs=5)
+    assert Volume(0.1 * noise - 2, np.eye(4)).background == pytest.approx(-2, abs=0.05)
+    chest = 10 * noise + 40
+    chest[:, 5:15, 5:15] -= 1040
+    assert Volume(chest, np.eye(4)).background == pytest.approx(-1000, abs=5)
+
+
+def test_the_backgrounds_of_real_scans(real_data):
+    for name in ("lung/baseline", "lung/followup", "abdomen/ct", "heads/cmtk2_ct"):
+        assert read_volume(real_data / f"everyday/{name}.nii.gz").background == pytest.approx(-1000, abs=40)
+    for name in ("abdomen/mr", "heads/cmtk1_pet"):
+        assert read_volume(real_data / f"everyday/{name}.nii.gz").background == 0
 
 
 def test_apply_displacement_fills_with_zero_or_repeats_the_edge():

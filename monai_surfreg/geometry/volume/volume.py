@@ -24,6 +24,9 @@ _SPACE_TO_RAS = {
     "LPS": RAS_TO_LPS,
     "left-posterior-superior": RAS_TO_LPS,
 }
+_AIR_HU = (-1100, -900)  # the Hounsfield units of air
+_MIN_AIR_SHARE = 0.1  # of the voxels in that range, which marks a CT; noise around zero puts at most 5% there
+_SAMPLES_PER_AXIS = 32  # of the voxels on which that share is estimated
 # The background is negative if at least this share of the edge voxels is. Noise around zero stays well below it.
 _MIN_NEGATIVE_SHARE = 0.75
 
@@ -87,15 +90,19 @@ class Volume:
 
     @property
     def background(self) -> float:
-        """The intensity of empty space: 0, or the median along the edges of the grid where those are negative.
+        """The intensity of empty space: air in a CT, else the median on the grid's edges if they are negative, else 0.
 
-        That gives air for a CT and the background's z-score for a standardised scan, but 0 for MRI and for signed maps.
+        So a standardised scan gets its background's z-score, while MRI, PET and signed maps get 0.
         """
         sizes = self.values.shape[1:]
-        axes = [axis for axis, size in enumerate(sizes) if size > 1] or [0]
+        sample = self.values[:, *(slice(None, None, size // _SAMPLES_PER_AXIS + 1) for size in sizes)].float()
         ends = [slice(None, None, max(size - 1, 1)) for size in sizes]
-        lines = [self.values[:, *ends[:axis], :, *ends[axis + 1 :]] for axis in axes]
-        edges = torch.cat([line.flatten() for line in lines]).float()
+        axes = [axis for axis, size in enumerate(sizes) if size > 1] or [0]
+        edges = torch.cat([self.values[:, *ends[:axis], :, *ends[axis + 1 :]].flatten() for axis in axes]).float()
+        for values in (edges, sample):  # the body may fill the edges of a cropped CT, or nearly all of its inside
+            air = values[(values > _AIR_HU[0]) & (values < _AIR_HU[1])]
+            if len(air) >= _MIN_AIR_SHARE * values.numel():
+                return float(air.median())
         return float(edges.nanmedian()) if (edges < 0).float().mean() >= _MIN_NEGATIVE_SHARE else 0.0
 
     def with_batch(self, batch: Tensor) -> Volume:
