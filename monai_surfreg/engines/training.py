@@ -16,7 +16,7 @@ from monai.utils import CommonKeys
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from monai_surfreg.devices import select_device
+from monai_surfreg.devices import backend_precision, select_device
 from monai_surfreg.engines.batches import KeyedBatch
 from monai_surfreg.engines.budget import Budget
 from monai_surfreg.errors import InputError
@@ -97,7 +97,8 @@ class BudgetTrainer(SupervisedTrainer):
         """Train from the budget's present step."""
         self.state.iteration = self.budget.step
         self._clock_zero = time.monotonic() - self.budget.seconds
-        super().run()
+        with backend_precision(self.state.device, getattr(self.inferer, "precision", None)):  # for backward passes too
+            super().run()
 
     def _start_round(self) -> None:
         self._round, self._losses = self.budget.round, []

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from monai_surfreg.runtime.capture import runs_eagerly_on_cpu
-from monai_surfreg.runtime.precision import without_autocast
+from monai_surfreg.runtime.precision import exact_matmul, may_round_products, without_autocast
 
 _BLOCK_ROWS = 12
 _LEAST_BLOCKED_VOXELS = 2**17
@@ -45,18 +45,19 @@ class Band:
 def multiply_axes(values: Tensor, bands: Sequence[Band | None]) -> Tensor:
     """Multiply each spatial axis of ``(B, C, *spatial)`` values by its band; None leaves an axis alone."""
     values = values if values.is_floating_point() else values.float()
-    with without_autocast(values):
-        if runs_eagerly_on_cpu(values) and all(bands) and values.shape[2:].numel() >= _LEAST_BLOCKED_VOXELS:
+    is_large = runs_eagerly_on_cpu(values) and values.shape[2:].numel() >= _LEAST_BLOCKED_VOXELS
+    if is_large and all(bands) and not may_round_products(values):
+        with without_autocast(values):
             return _BlockedProduct.apply(values, bands)
-        for axis, band in enumerate(bands, 2):
-            if band is None:
-                continue
-            before, size, after = values.shape[:axis], values.shape[axis], values.shape[axis + 1 :]
-            if after:
-                stacked = values.reshape(-1, size, math.prod(after))
-                values = torch.bmm(band.matrix.expand(stacked.shape[0], -1, -1), stacked).view(*before, -1, *after)
-            else:
-                values = values @ band.matrix.T
+    for axis, band in enumerate(bands, 2):
+        if band is None:
+            continue
+        before, size, after = values.shape[:axis], values.shape[axis], values.shape[axis + 1 :]
+        if after:
+            stacked = values.reshape(-1, size, math.prod(after))
+            values = exact_matmul(band.matrix.expand(stacked.shape[0], -1, -1), stacked).view(*before, -1, *after)
+        else:
+            values = exact_matmul(values, band.matrix.T)
     return values
 
 

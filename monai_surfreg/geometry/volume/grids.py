@@ -13,7 +13,7 @@ from torch import Tensor
 
 from monai_surfreg.geometry.volume.sampling import inside_image, matrix_to_positions, sample_image
 from monai_surfreg.geometry.volume.separable import antialiasing_sigma, gaussian_smooth, sample_lattice
-from monai_surfreg.runtime.precision import at_least_float32, without_autocast
+from monai_surfreg.runtime.precision import at_least_float32, exact_matmul
 
 
 def affine_matrix(linear: ArrayLike = 1.0, translation: ArrayLike = 0.0) -> np.ndarray:
@@ -32,8 +32,7 @@ def transform_points(matrix: np.ndarray, points: ArrayLike) -> np.ndarray:
 def transform_vectors(matrix: np.ndarray, vectors: Tensor) -> Tensor:
     """Apply the linear part of a 4x4 matrix to ``(B, N, *spatial)`` vectors."""
     dims = vectors.shape[1]
-    with without_autocast(vectors):
-        return (torch.as_tensor(matrix[:dims, :dims]).to(vectors) @ vectors.flatten(2)).view(vectors.shape)
+    return exact_matmul(torch.as_tensor(matrix[:dims, :dims]).to(vectors), vectors.flatten(2)).view(vectors.shape)
 
 
 @dataclass(frozen=True, eq=False)
