@@ -70,12 +70,13 @@ def transforms_on(shape, device):
 
 def metrics_on(shape, device):
     maps = blocks_of_labels(138, shape, device)
-    peer = measure(lambda: DiceMetric(include_background=False)(*(one_hot(labels, 139) for labels in maps)))
+    # As float32, the large one-hot maps alone would take 7.7 GB.
+    peer = measure(lambda: DiceMetric(include_background=False)(*(one_hot(ids, 139, torch.bool) for ids in maps)))
     yield "Dice over 138 labels", measure(lambda: LabelDiceMetric()(*maps)), "MONAI, one-hot", peer
     maps = blocks_of_labels(12, shape, "cpu")
     ours = measure(lambda: hausdorff_per_label(maps[0][0, 0], maps[1][0, 0], np.eye(4)))
     peer = measure(lambda: compute_hausdorff_distance(*(one_hot(labels, 13) for labels in maps), percentile=95))
-    yield "HD95 over 12 labels", ours, "MONAI, one-hot", peer
+    yield "HD95 over 12 labels on the CPU", ours, "MONAI, one-hot", peer
 
 
 def files_on(shape, _device):

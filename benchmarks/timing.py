@@ -19,16 +19,29 @@ ROOT = Path(__file__).parents[1]
 
 
 class Cost(NamedTuple):
-    """Wall-clock time, and peak memory: of a whole command, or what a call adds. On CUDA, a call's is the GPU's."""
+    """Wall-clock time, and peak memory: of a whole command, or what a call adds.
+
+    On CUDA, the memory of a call and of a training iteration is the GPU's.
+    """
 
     seconds: float
     peak_bytes: float
 
 
+def _gpus_in_use():
+    """torch.cuda's functions default to GPU 0, which need not be the one that --device names."""
+    count = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
+    return [index for index in range(count) if torch.cuda.memory_reserved(index)]
+
+
 def now():
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
+    for gpu in _gpus_in_use():
+        torch.cuda.synchronize(gpu)
     return time.perf_counter()
+
+
+def _peak_gpu_bytes():
+    return sum(map(torch.cuda.max_memory_allocated, _gpus_in_use()))
 
 
 def _first_call(work):
@@ -39,15 +52,15 @@ def _first_call(work):
         while not finished.wait(0.001):
             sizes.append(process.memory_info().rss)
 
-    if torch.cuda.is_initialized():
-        torch.cuda.reset_peak_memory_stats()
-    held = torch.cuda.memory_allocated()
+    for gpu in _gpus_in_use():
+        torch.cuda.reset_peak_memory_stats(gpu)
+    held = _peak_gpu_bytes()
     threading.Thread(target=watch, daemon=True).start()
     started = now()
     work()
     seconds = now() - started
     finished.set()
-    return Cost(seconds, torch.cuda.max_memory_allocated() - held or max(sizes) - sizes[0])
+    return Cost(seconds, _peak_gpu_bytes() - held or max(sizes) - sizes[0])
 
 
 def measure(work):
@@ -64,6 +77,7 @@ def measure(work):
 
 def run_config(config, *options, overlay=None):
     """The cost of a real command line with a scratch output folder, and what it printed."""
+    torch.cuda.empty_cache()  # the command shares the GPU with this process
     with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w+") as log:
         Path(scratch, "overlay.json").write_text(overlay or "{}")
         files = [str(ROOT / "bundles" / config), f"{scratch}/overlay.json"]
@@ -95,7 +109,7 @@ class IterationTimer:
         self.marks.append(now())
         if len(self.marks) == self.count:
             steps = itertools.pairwise(self.marks[self.warmups - 1 :])
-            print(f"\nseconds {statistics.median(later - earlier for earlier, later in steps)} ")
+            print(f"\nseconds {statistics.median(later - earlier for earlier, later in steps)} {_peak_gpu_bytes()} ")
             raise SystemExit(0)
 
 
@@ -103,4 +117,5 @@ def bundle_iteration(bundle, *options, repeats=9):
     """An iteration of the real command line, by default on the bundle's demo cohort."""
     timer = f'{{"+train::handlers": [{{"_target_": "benchmarks.timing.IterationTimer", "repeats": {repeats}}}]}}'
     cost, log = run_config(f"{bundle}/train.json", "--max_minutes", 600, *options, overlay=timer)
-    return cost._replace(seconds=float(log.split("\nseconds ")[-1].split()[0]))
+    seconds, gpu_bytes = map(float, log.split("\nseconds ")[-1].split()[:2])
+    return Cost(seconds, gpu_bytes or cost.peak_bytes)

@@ -13,6 +13,7 @@ from monai_surfreg.inferers import AutocastInferer
 from monai_surfreg.io.tables import write_table
 from monai_surfreg.losses import GradientLoss
 from monai_surfreg.networks import SymTrans
+from monai_surfreg.runtime.precision import strict_float32
 
 VOXELMORPH = "MONAI VoxelMorph"
 
@@ -25,7 +26,8 @@ def peer_step(network, loss):
         loss().backward()
         optimizer.step()
 
-    return measure(step)
+    with strict_float32():
+        return measure(step)
 
 
 def voxelmorph_step(size, device):
@@ -67,9 +69,9 @@ def forward(device):
     network, peer = SymTrans().to(device).eval(), VoxelMorph(integration_steps=0).to(device).eval()
     for size in ((96, 112, 96), (48, 64, 32)):
         pair, work = torch.rand(1, 2, *size, device=device), f"SymTrans forward pass, {'x'.join(map(str, size))}"
-        theirs = measure(lambda: peer(pair[:, :1], pair[:, 1:]))
+        theirs = measure(lambda: AutocastInferer("float32")(pair[:, :1], peer, pair[:, 1:]))
         yield work, measure(lambda: AutocastInferer()(pair, network)), VOXELMORPH, theirs
-        yield f"{work}, float32", measure(lambda: network(pair)), VOXELMORPH, theirs
+        yield f"{work}, float32", measure(lambda: AutocastInferer("float32")(pair, network)), VOXELMORPH, theirs
 
 
 def scale(device):

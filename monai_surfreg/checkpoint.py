@@ -7,6 +7,7 @@ executes anything: it uses ``weights_only``, and looks the class up in a fixed t
 
 from __future__ import annotations
 
+import io
 import json
 import pickle
 from collections.abc import Mapping
@@ -24,10 +25,10 @@ from monai_surfreg.networks.symtrans_weights import convert_authors_weights
 from monai_surfreg.runtime.files import atomic_path
 
 FORMAT_VERSION = 2
-RUN_KEY = f"{EXTRAS_PREFIX}run"
+RUN_KEY = f"{EXTRAS_PREFIX}run"  # in last.pt: the state that resuming needs
+SETTINGS_NAME = "surfreg_options.json"  # beside a model file: the options of the run that wrote it
 _DESCRIPTION_KEY = f"{EXTRAS_PREFIX}description"
 _FITTED_PREFIX = f"{EXTRAS_PREFIX}fitted."
-_FITTED_TOLERANCE = 0.05
 _TASKS_IN_VERSION_1 = {"sit": "phenotypes", "masked_patches": "pretraining"}  # all others register
 _PURPOSES = {
     "registration": "a registration model, for the symtrans bundle",
@@ -50,11 +51,13 @@ class TrainedModel:
         network: one of ``ARCHITECTURES``.
         preprocessing: settings as JSON values and fitted statistics as tensors, by name.
         task: ``"registration"``, ``"phenotypes"`` or ``"pretraining"``; by default the network's.
+        num_people: how many people's data the fitted arrays are made from, if that is known.
     """
 
     network: DescribedNetwork
     preprocessing: dict[str, Any] = field(default_factory=dict)
     task: str = ""
+    num_people: int | None = None
 
     def __post_init__(self) -> None:
         self.task = self.task or self.network.task
@@ -69,37 +72,55 @@ class TrainedModel:
         description = {
             "format_version": FORMAT_VERSION,
             "task": self.task,
+            "num_people": self.num_people,
             "architecture": architecture_of(self.network),
             "arguments": self.network.arguments,
-            "preprocessing": {name: value for name, value in self.preprocessing.items() if name not in self._fitted},
+            "preprocessing": {name: value for name, value in self.preprocessing.items() if name not in self.fitted},
         }
         return json.loads(json.dumps(description))
 
     def is_built_like(self, other: TrainedModel) -> bool:
-        """Whether both have one architecture and preprocessing. Fitted arrays may differ as machines make them."""
-        return self.describe() == other.describe() and all(
-            _nearly_equal(array, other.preprocessing.get(name)) for name, array in self._fitted.items()
+        """Return whether both have one architecture, and agree in the preprocessing settings that both record.
+
+        The default ``stages``, which are chosen after training, and the fitted arrays are not compared.
+        """
+        ours, theirs = self.describe(), other.describe()
+        shared = ours["preprocessing"].keys() & theirs["preprocessing"].keys() - {"stages"}
+        return all(ours[key] == theirs[key] for key in ("task", "architecture", "arguments")) and all(
+            ours["preprocessing"][name] == theirs["preprocessing"][name] for name in shared
         )
 
     @property
-    def _fitted(self) -> dict[str, Tensor]:
+    def fitted(self) -> dict[str, Tensor]:
+        """The arrays among the preprocessing, by name."""
         return {name: value for name, value in self.preprocessing.items() if isinstance(value, Tensor)}
 
     def save(self, path: str | Path, run: Mapping[str, Any] | None = None) -> None:
-        """Write the model atomically. ``run`` is the state that resuming a training needs."""
-        fitted = {_FITTED_PREFIX + name: array for name, array in self._fitted.items()}
-        state: dict[str, Any] = {name: value.cpu() for name, value in (self.network.state_dict() | fitted).items()}
+        """Write the model atomically, with all tensors on the CPU.
+
+        Args:
+            path: the file.
+            run: the state that resuming a training needs.
+
+        Raises:
+            OSError: if the file cannot be written. An earlier one is then left as it was.
+        """
+        state = self.network.state_dict() | {_FITTED_PREFIX + name: array for name, array in self.fitted.items()}
         state[_DESCRIPTION_KEY] = torch.frombuffer(bytearray(json.dumps(self.describe()).encode()), dtype=torch.uint8)
         if run is not None:
             state[RUN_KEY] = run
-        with atomic_path(path) as partial, partial.open("wb") as stream:
-            torch.save(state, stream)
+        content = io.BytesIO()  # torch would report a full disk as a RuntimeError about its archive
+        torch.save(_on_cpu(state), content)
+        with atomic_path(path) as partial:
+            partial.write_bytes(content.getbuffer())
 
 
-def _nearly_equal(array: Tensor, other: Tensor | None) -> bool:
-    if other is None or other.shape != array.shape:
-        return False
-    return bool((array - other).nan_to_num().norm() <= _FITTED_TOLERANCE * array.nan_to_num().norm())
+def _on_cpu(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _on_cpu(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(_on_cpu, value))
+    return value.cpu() if isinstance(value, Tensor) else value
 
 
 def read_state(path: str | Path) -> dict[str, Any]:
@@ -148,7 +169,8 @@ def state_to_model(state: Mapping[str, Any], path: str | Path, diffeomorphic: bo
     fitted = {
         name.removeprefix(_FITTED_PREFIX): value for name, value in state.items() if name.startswith(_FITTED_PREFIX)
     }
-    return TrainedModel(network.float().eval(), description["preprocessing"] | fitted, description["task"])
+    preprocessing = description["preprocessing"] | fitted
+    return TrainedModel(network.float().eval(), preprocessing, description["task"], description.get("num_people"))
 
 
 def _migrate(description: dict[str, Any], path: str | Path) -> dict[str, Any]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import logging
 import shutil
 import tempfile
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,9 +16,11 @@ import torch
 
 from monai_surfreg import __version__
 from monai_surfreg.bundles import bundle_path
-from monai_surfreg.checkpoint import TrainedModel, load_model
+from monai_surfreg.checkpoint import SETTINGS_NAME, TrainedModel, load_model
 from monai_surfreg.cohorts.phenotypes import Phenotypes
 from monai_surfreg.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 _README = """# {name}
 
@@ -31,11 +35,25 @@ input, which `inference.json` prepares from raw files. This is research software
 """
 
 
-def pack_model(checkpoint: str | Path, folder: str | Path, diffeomorphic: bool = False) -> Path:
-    """Write a new ``folder`` with ``configs/``, ``models/model.pt`` and ``docs/``, whose configs use that model.
+def pack_model(
+    checkpoint: str | Path, folder: str | Path, diffeomorphic: bool = False, keep_template: bool = False
+) -> Path:
+    """Write a bundle with ``configs/``, ``models/model.pt`` and ``docs/``, whose configs use that model.
+
+    A template is left out unless it is known to be a mean of several people: with ``--atlas`` it is a coarse copy of
+    that scan. The packed model then aligns the two scans of a pair to each other.
 
     Args:
+        checkpoint: a model file that training wrote.
+        folder: the new bundle.
         diffeomorphic: as for ``load_model``.
+        keep_template: pack the template, or a SiT's mean maps, even if they may show one person.
+
+    Returns:
+        The folder.
+
+    Raises:
+        InputError: if the folder exists, the file is not such a model, or it is a SiT that was fitted to one person.
     """
     model, folder = load_model(checkpoint, diffeomorphic), Path(folder)
     model.check_task(checkpoint, "registration", "phenotypes")
@@ -43,11 +61,39 @@ def pack_model(checkpoint: str | Path, folder: str | Path, diffeomorphic: bool =
         raise InputError(f"{checkpoint} records no preprocessing; pack a model that train.json wrote")
     if folder.exists():
         raise InputError(f"{folder} exists; name a new folder")
+    if not keep_template:
+        model = _without_personal_image(model, Path(checkpoint))
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
         _write_bundle(model, Path(scratch, folder.name))
         Path(scratch, folder.name).rename(folder)
     return folder
+
+
+def _without_personal_image(model: TrainedModel, checkpoint: Path) -> TrainedModel:
+    if model.task == "phenotypes" and model.num_people == 1:
+        raise InputError(
+            f"{checkpoint} was trained on one person, so its mean maps are that person's; to pack it all the same, "
+            "add --keep_template"
+        )
+    if model.task == "phenotypes" or "template" not in model.fitted or _has_mean_template(model, checkpoint):
+        return model
+    logger.warning(
+        "The template is left out, since it may be one person's scan; the packed model aligns each pair directly. "
+        "If it may be shared, as a public atlas may, pack with --keep_template."
+    )
+    return replace(model, preprocessing=model.preprocessing | {"template": None})
+
+
+def _has_mean_template(model: TrainedModel, checkpoint: Path) -> bool:
+    if model.num_people is not None:
+        return model.num_people > 1
+    try:  # the file does not say, but the folder of its run may
+        settings = json.loads(checkpoint.resolve().with_name(SETTINGS_NAME).read_text())
+    except (OSError, ValueError):
+        return False
+    atlases = [value for name, value in settings.items() if name.endswith("atlas")]
+    return settings["config"].endswith("train") and set(atlases) == {None}
 
 
 def _write_bundle(model: TrainedModel, root: Path) -> None:

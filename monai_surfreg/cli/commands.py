@@ -33,7 +33,7 @@ def run_command(name: str, config: Mapping[str, Any]) -> None:
     logger.addHandler(logging.StreamHandler(sys.stdout))
     logger.setLevel(logging.INFO)
     options = parse_options(config)
-    with Run(f"symtrans-{name}", options).started(options["output_dir"], options.get("resume", False)) as folder:
+    with Run(f"symtrans-{name}", options).started(options["output_dir"], options) as folder:
         {"inference": _register, "apply": _apply}[name]({**config, **options, "output_dir": folder}).run()
 
 

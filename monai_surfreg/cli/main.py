@@ -81,6 +81,7 @@ def _build_parser(configs: Mapping[str, Mapping[str, Any]]) -> argparse.Argument
     pack.add_argument("checkpoint", help="The model file")
     pack.add_argument("folder", help="The new bundle")
     pack.add_argument("--diffeomorphic", action="store_true", help="The mode of a file from the SymTrans authors' code")
+    pack.add_argument("--keep_template", action="store_true", help="Pack the template even if it may show one person")
     return parser
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from monai_surfreg.runtime.ranks import rank_count
 
+_FIRST_STEP_SECONDS = 0.1  # a guess for the warm-up, until a step has been timed
+
 
 @dataclass
 class Budget:
@@ -43,9 +45,19 @@ class Budget:
     @property
     def progress(self) -> float:
         """The share of the budget that is spent, from 0 to 1."""
+        return self._share(self.step, self.seconds)
+
+    @property
+    def progress_after_step(self) -> float:
+        """What :attr:`progress` is expected to be after the next step. It is never 0."""
+        return self._share(
+            self.step + 1, self.seconds + (self.seconds / self.step if self.step else _FIRST_STEP_SECONDS)
+        )
+
+    def _share(self, step: int, seconds: float) -> float:
         length = self.length or (None if self.max_minutes else self.default_length)
-        by_steps = self.step / self.steps_in(length) if length else 0.0
-        by_time = self.seconds / (60 * self.max_minutes) if self.max_minutes else 0.0
+        by_steps = step / self.steps_in(length) if length else 0.0
+        by_time = seconds / (60 * self.max_minutes) if self.max_minutes else 0.0
         return min(max(by_steps, by_time), 1.0)
 
     @property

@@ -13,12 +13,13 @@ _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _ADAM_STEP_RMS = 0.2  # so that learning rates mean what they do for Adam
 
 
-def orthogonalise(matrices: Tensor, steps: int = 5) -> Tensor:
+def orthogonalise(matrices: Tensor, steps: int = 5, precision: str | None = None) -> Tensor:
     """``(K, rows, columns)`` matrices with their singular vectors kept, and their singular values brought near 1."""
     if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalise(matrices.mT, steps).mT
+        return orthogonalise(matrices.mT, steps, precision).mT
     result = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-20)
-    result = result.bfloat16() if has_native_bfloat16(result.device) else result
+    if precision != "float32" and has_native_bfloat16(result.device):
+        result = result.bfloat16()
     # Steps on the small Gram matrix spare a wide one most of its products, but bfloat16 would drift in them.
     at_once = steps if result.dtype != torch.bfloat16 and result.shape[2] >= 2 * result.shape[1] else 1
     for _ in range(steps // at_once):
@@ -42,6 +43,10 @@ def _polynomial(gram: Tensor) -> Tensor:
 class MuonAdamW(torch.optim.AdamW):
     """Orthogonalised momentum for the parameter groups marked ``"matrices": True``, and AdamW for the others."""
 
+    def __init__(self, params: Any, precision: str | None = None, **options: Any) -> None:
+        super().__init__(params, **options)
+        self.precision = precision
+
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         """Update all groups."""
@@ -58,7 +63,7 @@ class MuonAdamW(torch.optim.AdamW):
                         weight.mul_(1 - group["lr"] * group["weight_decay"])
                     weight.grad = None  # AdamW then passes it over
         for shape, members in alike.items():
-            updates = orthogonalise(torch.stack([direction for _, direction, _ in members]))
+            updates = orthogonalise(torch.stack([direction for _, direction, _ in members]), precision=self.precision)
             for (weight, _, rate), update in zip(members, updates, strict=True):
                 weight.sub_(update.reshape(weight.shape), alpha=rate * _ADAM_STEP_RMS * max(shape) ** 0.5)
         return super().step(closure)

@@ -25,6 +25,7 @@ def build_optimizer(
     learning_rate: float,
     weight_decay: float = 0.0,
     device: str | None = None,
+    precision: str | None = None,
     **options: object,
 ) -> torch.optim.Optimizer:
     """Move ``network`` to the device, and give a fused optimiser of its trainable parameters. Only weights decay."""
@@ -38,4 +39,6 @@ def build_optimizer(
         {"params": group, "weight_decay": weight_decay * decays, "matrices": matrices}
         for (decays, matrices), group in groups.items()
     ]
+    if name == "muon":
+        options["precision"] = precision
     return OPTIMIZERS[name](parameters, lr=learning_rate, fused=True, **options)

@@ -61,17 +61,21 @@ class HistoryHandler:
     def attach(self, engine: BudgetTrainer) -> None:
         """Follow the engine."""
         if not own_rank():
+            engine.add_event_handler(Events.STARTED, self._write_history)  # a resumed run may not validate again
             engine.add_event_handler(Events.EPOCH_COMPLETED, self)
+
+    def _write_history(self, engine: BudgetTrainer) -> None:
+        if history := engine.state.history:
+            write_table(self.output_dir / "history.csv", history)
+            plot_history(history, self.output_dir / "curves.png")
 
     def __call__(self, engine: BudgetTrainer) -> None:
         """Report the latest validation."""
-        history = engine.state.history
-        latest = {name: value for name, value in history[-1].items() if name != "iteration"}
+        latest = {name: value for name, value in engine.state.history[-1].items() if name != "iteration"}
         logger.info(
             "iteration %d: %s", engine.budget.step, ", ".join(f"{name} {value:.4g}" for name, value in latest.items())
         )
-        write_table(self.output_dir / "history.csv", history)
-        plot_history(history, self.output_dir / "curves.png")
+        self._write_history(engine)
         with SummaryWriter(str(self.output_dir / "tensorboard")) as writer:
             for name, value in latest.items():
                 writer.add_scalar(name, value, engine.budget.step)

@@ -33,6 +33,6 @@ class BudgetScheduleHandler:
         if self.warmup >= 1:
             share *= min((budget.step + 1) / budget.steps_in(self.warmup), 1)
         elif self.warmup > 0:
-            share *= min(budget.progress / self.warmup, 1)
+            share *= min(budget.progress_after_step / self.warmup, 1)
         for group, peak in zip(engine.optimizer.param_groups, peak_rates, strict=True):
             group["lr"] = peak * share

@@ -3,63 +3,137 @@
 from __future__ import annotations
 
 import csv
+import json
+import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from monai_surfreg.cohorts.manifests import Case
+from monai_surfreg.cohorts.manifests import Case, id_to_filename, inspect_cases
 from monai_surfreg.io.tables import spreadsheet_text, write_table
+from monai_surfreg.jobs.fingerprints import CaseFingerprints
+from monai_surfreg.jobs.folder import remove_case_results, remove_summaries
+from monai_surfreg.runtime.files import write_json
 from monai_surfreg.runtime.ranks import gather_from_ranks, on_first_rank, own_rank
+
+logger = logging.getLogger(__name__)
+
+_RECORDS_NAME = ".surfreg_cases.json"
 
 
 class ResultsTable:
     """A row for each case, in the order of the cases.
 
-    Under ``torchrun`` each process keeps its rows in a hidden file of its own until :meth:`gather`.
+    A hidden file beside the table records, for each row, the fingerprint of its inputs and the sizes of its outputs.
+    Under ``torchrun`` each process keeps both in files of its own until :meth:`gather`.
 
     Args:
         path: the CSV file.
-        ids: of all cases.
-        resume: start from the rows without an error that are there.
+        cases: each with an ``id``, which also names the folder of its outputs.
+        resume: start from the rows that have no error and whose inputs and outputs are as recorded. What the
+            other cases left behind is removed.
+
+    Attributes:
+        fingerprint: gives the fingerprint of a case's inputs.
     """
 
-    def __init__(self, path: Path, ids: Sequence[str], resume: bool = False) -> None:
-        self.path, self.keys = path, [spreadsheet_text(name) for name in ids]
-        self.rows: dict[str, Case] = on_first_rank(self._read_good_rows) if resume else {}
+    def __init__(self, path: Path, cases: Sequence[Case], resume: bool = False) -> None:
+        self.path, self.fingerprint = path, CaseFingerprints()
+        self._cases, self._keys = cases, [spreadsheet_text(case["id"]) for case in cases]
+        self._records_path = path.with_name(_RECORDS_NAME)
+        self._rows: dict[str, Case] = {}
+        self._records: dict[str, dict[str, Any]] = {}
+        if resume:
+            self._rows, self._records = on_first_rank(self._keep_current_rows)
 
     def missing(self) -> list[int]:
-        """The indices of the cases that have no row."""
-        return [index for index, key in enumerate(self.keys) if key not in self.rows]
+        """Return the indices of the cases that have no row."""
+        return [index for index, key in enumerate(self._keys) if key not in self._rows]
 
-    def put(self, index: int, row: Case) -> None:
-        """Keep the row of the case with that index."""
-        self.rows[self.keys[index]] = row
+    def put(self, index: int, row: Case, inputs: str) -> None:
+        """Keep the row of a case whose files are all written.
+
+        Args:
+            index: of the case.
+            row: its cells. An ``error`` among them marks it as failed.
+            inputs: its fingerprint from before it was read.
+        """
+        key = self._keys[index]
+        self._records[key] = {"inputs": inputs, "outputs": self._output_sizes(self._cases[index])}
+        self._rows[key] = row
 
     def save(self) -> None:
         """Write this process's rows, if there are any."""
-        self.rows = {key: self.rows[key] for key in (*self.keys, *self.rows) if key in self.rows}
-        if self.rows:
-            write_table(self._part(own_rank()) if own_rank() else self.path, list(self.rows.values()))
+        if rows := [self._rows[key] for key in self._keys if key in self._rows]:
+            write_json(_own_part(self._records_path), self._records)
+            write_table(_own_part(self.path), rows)
 
     def gather(self) -> list[Case]:
-        """Join the rows of all processes into the one file, and give those of the cases."""
-        self.rows = {key: row for rows in gather_from_ranks(self.rows) for key, row in rows.items()}
+        """Join the rows of all processes into the one file, and return them in the order of the cases."""
+        for rows, records in gather_from_ranks((self._rows, self._records)):
+            self._rows, self._records = self._rows | rows, self._records | records
         on_first_rank(self._save_whole)
-        return [self.rows[key] for key in self.keys]
+        return [self._rows[key] for key in self._keys]
 
     def _save_whole(self) -> None:
         self.save()
-        for part in self._parts():
+        for part in (*_other_parts(self.path), *_other_parts(self._records_path)):
             part.unlink()
 
-    def _part(self, rank: int | str) -> Path:
-        return self.path.with_name(f".rank-{rank}-{self.path.name}")
+    def _case_folder(self, case: Case) -> Path:
+        return self.path.parent / id_to_filename(case["id"])
 
-    def _parts(self) -> list[Path]:
-        return sorted(self.path.parent.glob(self._part("*").name))
+    def _output_sizes(self, case: Case) -> dict[str, int]:
+        try:
+            with os.scandir(self._case_folder(case)) as entries:
+                return {entry.name: entry.stat().st_size for entry in entries if not entry.name.startswith(".")}
+        except OSError:  # it has no folder
+            return {}
 
-    def _read_good_rows(self) -> dict[str, Case]:
-        rows = []
-        for path in filter(Path.exists, [self.path, *self._parts()]):
-            with path.open(newline="", encoding="utf-8") as stream:
-                rows += [{name: cell for name, cell in row.items() if cell} for row in csv.DictReader(stream)]
-        return {row["id"]: row for row in rows if "error" not in row}
+    def _is_current(self, case: Case, record: dict[str, Any] | None) -> bool:
+        if record is None or not record["outputs"].items() <= self._output_sizes(case).items():
+            return False
+        return record["inputs"] == self.fingerprint(case)
+
+    def _keep_current_rows(self) -> tuple[dict[str, Case], dict[str, dict[str, Any]]]:
+        rows, records = _read_good_rows(self.path), _read_records(self._records_path)
+        done = [case for key, case in zip(self._keys, self._cases, strict=True) if key in rows]
+        current = inspect_cases(done, lambda case: self._is_current(case, records.get(spreadsheet_text(case["id"]))))
+        kept = [spreadsheet_text(case["id"]) for case, is_current in zip(done, current, strict=True) if is_current]
+        self._rows, self._records = {key: rows[key] for key in kept}, {key: records[key] for key in kept}
+        if rows:
+            logger.info(
+                "Of %d earlier rows, %d are kept, %d are redone since their files may have changed, and %d are "
+                "dropped since their cases are no longer listed.",
+                *(len(rows), len(kept), len(done) - len(kept), len(rows) - len(done)),
+            )
+        # Stale rows go before any case runs, or a kill could leave one beside a new record.
+        self._save_whole()
+        if not kept:
+            self.path.unlink(missing_ok=True)
+        remove_summaries(self.path.parent)
+        for index in self.missing():
+            remove_case_results(self._case_folder(self._cases[index]))
+        return self._rows, self._records
+
+
+def _own_part(path: Path) -> Path:
+    return path.with_name(f".rank-{own_rank()}-{path.name}") if own_rank() else path
+
+
+def _other_parts(path: Path) -> list[Path]:
+    return sorted(path.parent.glob(f".rank-*-{path.name}"))
+
+
+def _read_good_rows(table: Path) -> dict[str, Case]:
+    rows = []
+    for path in filter(Path.is_file, [table, *_other_parts(table)]):
+        with path.open(newline="", encoding="utf-8-sig", errors="replace") as stream:
+            rows += [{name: cell for name, cell in row.items() if cell} for row in csv.DictReader(stream)]
+    return {row["id"]: row for row in rows if "id" in row and "error" not in row}
+
+
+def _read_records(path: Path) -> dict[str, dict[str, Any]]:
+    parts = filter(Path.is_file, [path, *_other_parts(path)])
+    return {key: record for part in parts for key, record in json.loads(part.read_text()).items()}

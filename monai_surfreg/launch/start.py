@@ -21,7 +21,7 @@ from monai_surfreg.jobs.options import (
     refuse_repeated,
     refuse_unknown,
 )
-from monai_surfreg.jobs.run import Run
+from monai_surfreg.jobs.run import RESOLVED_OPTIONS, Run
 from monai_surfreg.jobs.values import path
 from monai_surfreg.launch.caller import find_caller
 from monai_surfreg.runtime.process import take_over_process
@@ -73,9 +73,10 @@ def start_bundle() -> None:
 
 
 def _run_steps(parser: ConfigParser, run: Run, expected_folder: str) -> Any:
-    folder, resume = parser.get_parsed_content("output_dir"), parser.get_parsed_content("resume", default=False)
+    folder = parser.get_parsed_content("output_dir")
+    values = {name: parser.get_parsed_content(name) for name in RESOLVED_OPTIONS if name in parser}
     is_numbered = run.options.get("output_dir") is None and folder == expected_folder
-    with run.started(None if is_numbered else folder, resume) as claimed:
+    with run.started(None if is_numbered else folder, values) as claimed:
         if is_numbered and claimed != folder:  # another job has taken that number meanwhile
             parser["output_dir"] = claimed
         torch.manual_seed(parser.get_parsed_content("seed", default=0))

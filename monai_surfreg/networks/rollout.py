@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from monai_surfreg.networks.sit import SiT
+from monai_surfreg.runtime.precision import strict_float32
 
 
 @torch.no_grad()
+@strict_float32()
 def attention_rollout(network: SiT, patches: Tensor, confounds: Tensor | None = None) -> Tensor:
     """Follow the regression token's attention back through all blocks, half of it along each residual path.
 

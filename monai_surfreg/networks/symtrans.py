@@ -23,7 +23,7 @@ from monai_surfreg.networks.layers import (
     tokens_to_image,
     zeroed,
 )
-from monai_surfreg.runtime.capture import runs_eagerly_on_cpu
+from monai_surfreg.runtime.capture import is_captured
 
 _MOST_KEPT_TOKENS = 2**16  # beyond that, a block is computed again in the backward pass, to save gigabytes
 
@@ -48,9 +48,7 @@ class TransformerLevel(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         """``(B, in_channels, *spatial)`` to ``(B, width, *spatial / stride)``."""
         tokens = self.embed_norm(image_to_tokens(self.embed(image)))
-        recompute = (
-            runs_eagerly_on_cpu(tokens) and tokens.requires_grad and tokens.shape[:-1].numel() > _MOST_KEPT_TOKENS
-        )
+        recompute = not is_captured() and tokens.requires_grad and tokens.shape[:-1].numel() > _MOST_KEPT_TOKENS
         for block in self.blocks:
             tokens = checkpoint(block, tokens, use_reentrant=False) if recompute else block(tokens)
         return tokens_to_image(self.norm(tokens))

@@ -54,12 +54,14 @@ def may_round_products(values: Tensor) -> bool:
     return not torch.compiler.is_compiling() and _STRICT.users_cpu_setting() in ("tf32", "bf16")
 
 
-def strict_float32() -> AbstractContextManager:
-    """Return a context in which all float32 products and convolutions, such as a network's, are true float32.
+@contextmanager
+def strict_float32() -> Iterator[None]:
+    """Make all float32 products and convolutions in the block, such as a network's, true float32.
 
     torch's settings are global. The first thread to enter changes them, and the last to leave restores them.
     """
-    return _STRICT.held()
+    with _STRICT.held():
+        yield
 
 
 def _operations() -> tuple[Any, ...]:

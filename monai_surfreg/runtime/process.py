@@ -10,7 +10,7 @@ import signal
 import sys
 from types import TracebackType
 
-from monai_surfreg.errors import find_input_error
+from monai_surfreg.errors import find_input_error, is_out_of_memory
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8  # from glibc's malloc.h
 _LARGEST_KEPT_BYTES = 150 * 2**20  # the holes that larger tensors leave would swell the heap by gigabytes
@@ -37,13 +37,15 @@ def take_over_process() -> None:
 
 def report_error(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
     """An exception hook that gives a user's mistake one ``error:`` line. A bug keeps its traceback."""
-    cause: BaseException | None = find_input_error(error)
-    if (
+    cause: object = find_input_error(error)
+    if cause is None and is_out_of_memory(error):
+        cause = "out of memory; use more of it or, in training, a smaller --batch_size or grid"
+    elif (
         cause is None
         and str(error).startswith("Failed to instantiate")
         and "unexpected keyword" in str(error.__cause__)
     ):
-        cause = ValueError(f"{error.__cause__}; check the spelling of the override")
+        cause = f"{error.__cause__}; check the spelling of the override"
     if cause is not None:
         print(f"\nerror: {cause}", file=sys.stderr)  # on a line of its own, below any progress bar
     elif kind is not KeyboardInterrupt:

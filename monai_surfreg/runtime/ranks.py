@@ -19,14 +19,14 @@ Value = TypeVar("Value")
 _PATIENCE = timedelta(days=1)  # ranks meet only after their whole share of an inference
 
 
-def join_group() -> None:
-    """Under ``torchrun``, connect to the other processes and take this one's GPU."""
+def join_group(device: torch.device) -> None:
+    """Under ``torchrun``, connect to the other processes. ``device`` is this one's, and becomes its default."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or dist.is_initialized():
         return
-    if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     # Bookkeeping goes between the CPUs, so that it never waits for a GPU.
-    dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=_PATIENCE)
+    dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
     atexit.register(_leave_group)
 
 

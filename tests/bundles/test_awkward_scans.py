@@ -222,7 +222,7 @@ def test_every_kind_of_broken_scan_is_named_before_training(demo_scans, tmp_path
 
 
 def train(dataset_dir, output_dir, **options):
-    options = SMALL_SYMTRANS | {"iterations": 6, "stages": "network"} | options
+    options = SMALL_SYMTRANS | {"iterations": 6, "stages": "network", "device": "cpu"} | options
     return load_model(
         run_bundle("symtrans/train", dataset_dir=dataset_dir, output_dir=output_dir, **options) / "last.pt"
     )

@@ -112,7 +112,7 @@ def test_an_absurd_header_is_refused_under_a_cap_on_memory(tmp_path):
 
 
 def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(demo_scans, tmp_path):
-    options = ["--dataset_dir", demo_scans, "--iterations", 120, "--diffeomorphic", "false", *SMALL]
+    options = ["--dataset_dir", demo_scans, "--iterations", 120, "--diffeomorphic", "false", "--device", "cpu", *SMALL]
     whole = run_command("symtrans/train", *options, cwd=tmp_path)
     assert "evaluate.json --checkpoint runs/symtrans-train-001/model.pt" in whole.stdout
     options += ["--output_dir", tmp_path / "broken", "--resume", "true"]

@@ -15,6 +15,7 @@ from monai.data import Dataset
 from monai_surfreg.checkpoint import load_network
 from monai_surfreg.engines import CaseEvaluator
 from monai_surfreg.io.tables import write_table
+from monai_surfreg.jobs.results import ResultsTable
 from monai_surfreg.runtime.workers import torch_threads
 from tests.helpers import SMALL_SYMTRANS, command, read_rows, run_bundle
 
@@ -104,7 +105,7 @@ def test_a_signal_to_one_rank_stops_both_and_one_process_goes_on(demo_surfaces, 
         log = process.communicate(timeout=60)[0]
     step = int(re.search(r"Stopped at iteration (\d+)", log)[1])
     epochs = step // 3 + 2  # two ranks take 3 steps for the 96 cases, and one takes 6
-    run_bundle("sit/train", epochs=epochs, **options)
+    run_bundle("sit/train", epochs=epochs, device="cpu", **options)
     assert 2 * step < int(read_rows(tmp_path / "history.csv")[0]["iteration"]) <= 6 * epochs
 
 
@@ -117,22 +118,28 @@ def test_cases_too_large_to_share_the_memory_take_turns(tmp_path, monkeypatch):
         return {"row": row}
 
     running, cases = [], Dataset([{"id": str(n), "image": torch.zeros(100)} for n in range(4)])
-    for free_bytes, most in ((2**30, "2"), (0, "1")):
+    for free_bytes, most in ((2**30, "2"), (15_000, "1"), (0, "1")):
         monkeypatch.setattr("monai_surfreg.jobs.cases.free_memory", lambda _device, free=free_bytes: free)
         with torch_threads(2):
             CaseEvaluator("cpu", cases, inferer, tmp_path, workers=2).run()
         assert max(row["beside"] for row in read_rows(tmp_path / "results.csv")) == most
 
 
-def test_rows_that_other_ranks_saved_before_a_kill_are_not_done_again(tmp_path):
+def test_rows_that_other_ranks_saved_before_a_kill_are_not_done_again(tmp_path, monkeypatch):
     def inferer(case, _network):
         done.append(case["id"])
         return {"row": {"by": "resumed"}}
 
-    done = []
-    write_table(tmp_path / "results.csv", [{"id": "a", "by": "first"}])
-    write_table(tmp_path / ".rank-1-results.csv", [{"id": "b", "by": "second"}, {"id": "d", "error": "unreadable"}])
-    CaseEvaluator("cpu", Dataset([{"id": name} for name in "abcd"]), inferer, tmp_path, resume=True).run()
+    done, cases = [], Dataset([{"id": name} for name in "abcd"])
+    for rank, rows in enumerate([{0: {"by": "first"}}, {1: {"by": "second"}, 3: {"error": "unreadable"}}]):
+        with monkeypatch.context() as patch:
+            patch.setattr("monai_surfreg.jobs.results.own_rank", lambda rank=rank: rank)
+            table = ResultsTable(tmp_path / "results.csv", cases.data)
+            for index, cells in rows.items():
+                table.put(index, cases[index] | cells, table.fingerprint(cases[index]))
+            table.save()
+    assert (tmp_path / ".rank-1-results.csv").exists()
+    CaseEvaluator("cpu", cases, inferer, tmp_path, resume=True).run()
     assert done == ["c", "d"]
     assert [row["by"] for row in read_rows(tmp_path / "results.csv")] == ["first", "second", "resumed", "resumed"]
-    assert [path.name for path in tmp_path.iterdir()] == ["results.csv"]
+    assert not list(tmp_path.glob(".rank-*"))

@@ -87,7 +87,7 @@ def test_onnx_equals_eager_at_two_batch_sizes(packed):
 
 def test_a_packed_bundle_predicts_with_its_own_model(packed, demo_scans, demo_surfaces, tmp_path):
     is_sit = isinstance(load_network(packed / "models/model.pt"), SiT)
-    options = {"dataset_dir": demo_surfaces if is_sit else demo_scans, "split": "validation"}
+    options = {"dataset_dir": demo_surfaces if is_sit else demo_scans, "split": "validation", "device": "cpu"}
     score, rows = "prediction" if is_sit else "dice", []
     for root, model in (
         (packed / "configs", {}),

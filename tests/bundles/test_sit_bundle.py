@@ -151,7 +151,7 @@ def test_pretraining_then_training_the_head_alone(cohort, tmp_path):
     encoder, tuned = load_network(pretrained).encoder, {}
     for frozen in (True, False):
         (tmp_path / str(frozen)).mkdir()
-        options = {"pretrained": pretrained, "freeze_encoder": frozen, "warmup": 0, **SMALL}
+        options = {"pretrained": pretrained, "freeze_encoder": frozen, **SMALL}
         tuned[frozen] = load_network(run("train", cohort[56:], tmp_path / str(frozen), **options) / "model.pt")
         assert torch.equal(tuned[frozen].positions, encoder.positions) == frozen
         assert torch.equal(tuned[frozen].blocks[1].qkv.weight, encoder.blocks[1].qkv.weight) == frozen

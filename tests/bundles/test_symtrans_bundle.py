@@ -161,7 +161,7 @@ def test_resuming_without_an_option_that_the_run_had_is_refused(demo_scans, tmp_
 
 def test_the_same_seed_gives_the_same_model(demo_scans, tmp_path):
     first, second, other = (
-        load_model(train(demo_scans, tmp_path / str(n), seed=n // 2) / "last.pt").network.head[-1].weight
+        load_model(train(demo_scans, tmp_path / str(n), seed=n // 2, device="cpu") / "last.pt").network.head[-1].weight
         for n in range(3)
     )
     assert torch.equal(first, second)

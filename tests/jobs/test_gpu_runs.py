@@ -1,0 +1,129 @@
+"""Every config and ``register()`` on real data, on a GPU with TF32 on, or else on an emulation of one."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from monai_surfreg import register
+from monai_surfreg.cohorts.pairs import read_pairs
+from monai_surfreg.io.tables import write_table
+from tests.helpers import ROOT, SMALL_SYMTRANS, read_rows, run_bundle
+
+
+def test_the_gpu_tests_of_this_file_pass_on_an_emulated_gpu(real_data):
+    if torch.version.cuda is not None:
+        pytest.skip("the emulation needs torch's CPU build")
+    emulator = [sys.executable, real_data.parent / "tools/pretend_gpu/run.py", "--tf32"]
+    tests = ["pytest", __file__, "-m", "gpu", f"--real-data={real_data}", "-q", "-p", "no:cacheprovider"]
+    result = subprocess.run([*emulator, *tests], cwd=ROOT, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "skipped" not in result.stdout.splitlines()[-1]
+
+
+@pytest.fixture
+def tf32():
+    earlier = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high")
+    yield
+    torch.set_float32_matmul_precision(earlier)
+
+
+class Float32Products(TorchDispatchMode):
+    """Notes the settings under which the GPU multiplies and convolves, and in which dtypes."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = set()
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        name = operation.overloadpacket.__name__
+        if name in ("mm", "bmm", "addmm", "convolution", "convolution_backward") and arguments[1].is_cuda:
+            flags = torch.backends.cudnn.conv if "conv" in name else torch.backends.cuda.matmul
+            self.seen.add((arguments[1].dtype, flags.fp32_precision))
+        return operation(*arguments, **options or {})
+
+
+def first_rows(folder, path, count):
+    """A manifest with so many cases of each split."""
+    rows = read_rows(folder / "subjects.csv")
+    rows = [
+        row for split in ("train", "validation", "test") for row in [r for r in rows if r["split"] == split][:count]
+    ]
+    write_table(
+        path, [{key: folder / cell if (folder / cell).is_file() else cell for key, cell in row.items()} for row in rows]
+    )
+    return path
+
+
+def stored_devices(path):
+    devices = set()
+    torch.load(path, map_location=lambda storage, device: devices.add(device) or storage)
+    return devices
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("tf32")
+@pytest.mark.parametrize("cohort", ["oasis", "hippocampus"])
+def test_a_real_pair_scores_as_on_the_cpu(real_data, cohort):
+    pair = {key: path for key, path in read_pairs(real_data / cohort / "pairs.csv")[0].items() if key != "id"}
+    on_gpu, on_cpu = (register(**pair, device=device).scores["dice"] for device in ("cuda", "cpu"))
+    print(f"{cohort}: Dice {on_gpu:.4f} on the GPU and {on_cpu:.4f} on the CPU")
+    assert on_cpu > 0.5
+    assert on_gpu == pytest.approx(on_cpu, abs=0.005)
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("tf32")
+def test_the_symtrans_configs(real_data, tmp_path):
+    shared = {"manifest": first_rows(real_data / "hippocampus", tmp_path / "rows.csv", 2), "device": "cuda"}
+    options = {"architecture": "pyramid", "label_weight": 1, "budget::validations": 1, "resume": True, **shared}
+    for iterations in (1, 2):
+        run = run_bundle("symtrans/train", output_dir=tmp_path / "run", iterations=iterations, **options)
+    assert [row["iteration"] for row in read_rows(run / "history.csv")] == ["1", "2"]
+    assert stored_devices(run / "last.pt") == {"cpu"}
+    assert "cuda:0" in (run / "surfreg_options.json").read_text()
+    for config in ("evaluate", "inference"):
+        folder = run_bundle(
+            f"symtrans/{config}", checkpoint=run / "model.pt", split="test", output_dir=tmp_path / config, **shared
+        )
+        assert min(float(row["dice"]) for row in read_rows(folder / "results.csv")) > 0.5
+    warp = next(folder.glob("*/warp.nii.gz"))
+    moved = run_bundle(
+        "symtrans/apply", warp=warp, image=warp.with_name("warped.nii.gz"), output_dir=tmp_path / "moved"
+    )
+    assert (moved / "image/warped.nii.gz").exists()
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("tf32")
+def test_the_papers_float32_is_float32_in_both_passes_and_in_muon(real_data, tmp_path):
+    options = SMALL_SYMTRANS | {"iterations": 1, "spatial_size": [16] * 3, "optimizer": "muon", "device": "cuda"}
+    manifest = first_rows(real_data / "hippocampus", tmp_path / "rows.csv", 2)
+    with Float32Products() as products:
+        run_bundle("symtrans/train", "symtrans/paper", manifest=manifest, output_dir=tmp_path / "run", **options)
+    assert products.seen - {(torch.float64, "ieee")} == {(torch.float32, "ieee")}
+    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("tf32")
+def test_the_sit_configs(real_data, tmp_path):
+    shared = {"manifest": first_rows(real_data / "dhcp_atlas", tmp_path / "rows.csv", 2), "device": "cuda"}
+    small = {"patch_level": 1, "epochs": 2, "batch_size": 2, "budget::validations": 1, **shared}
+    encoder = run_bundle("sit/pretrain", output_dir=tmp_path / "encoder", **small, **{"network::encoder::depth": 1})
+    run = run_bundle(
+        "sit/train", pretrained=encoder / "model.pt", output_dir=tmp_path / "run", **small, **{"network::depth": 1}
+    )
+    shared |= {"checkpoint": run / "model.pt", "split": "validation"}
+    on_gpu = run_bundle("sit/inference", output_dir=tmp_path / "gpu", attention=True, precision="float32", **shared)
+    on_cpu = run_bundle("sit/evaluate", output_dir=tmp_path / "cpu", precision="float32", **shared | {"device": "cpu"})
+    default = run_bundle("sit/evaluate", output_dir=tmp_path / "default", **shared)
+    found, expected, rounded = (
+        [float(row["prediction"]) for row in read_rows(table)]
+        for table in (on_gpu / "predictions.csv", on_cpu / "results.csv", default / "results.csv")
+    )
+    assert found == pytest.approx(expected, abs=1e-4)
+    assert rounded == pytest.approx(expected, abs=0.1)
