@@ -70,7 +70,6 @@ def stored_devices(path):
 def test_a_real_pair_scores_as_on_the_cpu(real_data, cohort):
     pair = {key: path for key, path in read_pairs(real_data / cohort / "pairs.csv")[0].items() if key != "id"}
     on_gpu, on_cpu = (register(**pair, device=device).scores["dice"] for device in ("cuda", "cpu"))
-    print(f"{cohort}: Dice {on_gpu:.4f} on the GPU and {on_cpu:.4f} on the CPU")
     assert on_cpu > 0.5
     assert on_gpu == pytest.approx(on_cpu, abs=0.005)
 
@@ -79,16 +78,13 @@ def test_a_real_pair_scores_as_on_the_cpu(real_data, cohort):
 @pytest.mark.usefixtures("tf32")
 def test_the_symtrans_configs(real_data, tmp_path):
     shared = {"manifest": first_rows(real_data / "hippocampus", tmp_path / "rows.csv", 2), "device": "cuda"}
-    options = {"architecture": "pyramid", "label_weight": 1, "budget::validations": 1, "resume": True, **shared}
-    for iterations in (1, 2):
-        run = run_bundle("symtrans/train", output_dir=tmp_path / "run", iterations=iterations, **options)
-    assert [row["iteration"] for row in read_rows(run / "history.csv")] == ["1", "2"]
-    assert stored_devices(run / "last.pt") == {"cpu"}
+    options = {"architecture": "pyramid", "spatial_size": [16, 24, 16], "label_weight": 1, "iterations": 1}
+    options["learning_rate"] = 1e-5  # a network that hardly moves anything leaves the alignment to be seen
+    run = run_bundle("symtrans/train", output_dir=tmp_path / "run", **options, **shared)
     assert "cuda:0" in (run / "surfreg_options.json").read_text()
+    shared |= {"checkpoint": run / "model.pt", "split": "validation", "stages": "affine,network"}
     for config in ("evaluate", "inference"):
-        folder = run_bundle(
-            f"symtrans/{config}", checkpoint=run / "model.pt", split="test", output_dir=tmp_path / config, **shared
-        )
+        folder = run_bundle(f"symtrans/{config}", output_dir=tmp_path / config, **shared)
         assert min(float(row["dice"]) for row in read_rows(folder / "results.csv")) > 0.5
     warp = next(folder.glob("*/warp.nii.gz"))
     moved = run_bundle(
@@ -99,11 +95,14 @@ def test_the_symtrans_configs(real_data, tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.usefixtures("tf32")
-def test_the_papers_float32_is_float32_in_both_passes_and_in_muon(real_data, tmp_path):
-    options = SMALL_SYMTRANS | {"iterations": 1, "spatial_size": [16] * 3, "optimizer": "muon", "device": "cuda"}
-    manifest = first_rows(real_data / "hippocampus", tmp_path / "rows.csv", 2)
+def test_the_papers_recipe_resumes_and_is_float32_in_both_passes_and_in_muon(real_data, tmp_path):
+    options = SMALL_SYMTRANS | {"spatial_size": [16] * 3, "optimizer": "muon", "device": "cuda", "resume": True}
+    options |= {"manifest": first_rows(real_data / "hippocampus", tmp_path / "rows.csv", 2), "output_dir": tmp_path}
     with Float32Products() as products:
-        run_bundle("symtrans/train", "symtrans/paper", manifest=manifest, output_dir=tmp_path / "run", **options)
+        for iterations in (1, 2):
+            run_bundle("symtrans/train", "symtrans/paper", iterations=iterations, **options)
+    assert [row["iteration"] for row in read_rows(tmp_path / "history.csv")] == ["1", "2"]
+    assert stored_devices(tmp_path / "last.pt") == {"cpu"}
     assert products.seen - {(torch.float64, "ieee")} == {(torch.float32, "ieee")}
     assert torch.backends.cuda.matmul.fp32_precision == "tf32"
 
