@@ -68,7 +68,7 @@ class TrainedModel:
             raise InputError(f"{path} is not for {tasks[0]}: it is {_PURPOSES[self.task]}")
 
     def describe(self) -> dict[str, Any]:
-        """Everything but the tensors, as it reads back from JSON."""
+        """Return all but the tensors, as JSON reads it back. A network of another class raises a ``ValueError``."""
         description = {
             "format_version": FORMAT_VERSION,
             "task": self.task,
@@ -124,7 +124,17 @@ def _on_cpu(value: Any) -> Any:
 
 
 def read_state(path: str | Path) -> dict[str, Any]:
-    """The dictionary in a torch file, provided that it holds only tensors and plain values."""
+    """Read a torch file without executing anything in it.
+
+    Args:
+        path: the file.
+
+    Returns:
+        The dictionary that it holds, with tensors on the CPU.
+
+    Raises:
+        InputError: if it is missing or broken, or holds more than tensors and plain values.
+    """
     with reading(path, "model file"):
         try:
             state = torch.load(path, map_location="cpu", weights_only=True)
@@ -134,21 +144,28 @@ def read_state(path: str | Path) -> dict[str, Any]:
 
 
 def is_model_state(state: Mapping[str, Any]) -> bool:
-    """Whether what :func:`read_state` gave is one of our model files."""
+    """Return whether a ``state`` from :func:`read_state` is that of one of our model files."""
     return _DESCRIPTION_KEY in state
 
 
 def load_model(path: str | Path, diffeomorphic: bool = False) -> TrainedModel:
-    """Read one of our model files, or a state dict saved by the SymTrans authors' code, onto the CPU in eval mode.
+    """Read a model file.
 
     Args:
-        diffeomorphic: the mode of the authors' weights, which their files do not record. Ours do.
+        path: one of our model files, or a state dict saved by the SymTrans authors' code.
+        diffeomorphic: whether the authors' weights predict a velocity, which their files do not record. Ours do.
+
+    Returns:
+        The model with its preprocessing, on the CPU and in eval mode.
+
+    Raises:
+        InputError: if the file is missing, broken, of another kind, or from a newer release.
     """
     return state_to_model(read_state(path), path, diffeomorphic)
 
 
 def state_to_model(state: Mapping[str, Any], path: str | Path, diffeomorphic: bool = False) -> TrainedModel:
-    """:func:`load_model`, for what :func:`read_state` has read from ``path``."""
+    """Do what :func:`load_model` does, for a ``state`` that :func:`read_state` has already read from ``path``."""
     with reading(path, "model file"):
         if is_model_state(state):
             description = _migrate(json.loads(state[_DESCRIPTION_KEY].numpy().tobytes()), path)
@@ -183,5 +200,5 @@ def _migrate(description: dict[str, Any], path: str | Path) -> dict[str, Any]:
 
 
 def load_network(path: str | Path, diffeomorphic: bool = False) -> DescribedNetwork:
-    """The network of :func:`load_model`."""
+    """Return the network alone of :func:`load_model`, which has the same arguments and errors."""
     return load_model(path, diffeomorphic).network

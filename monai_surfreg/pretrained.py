@@ -20,7 +20,17 @@ IMAGENET = "imagenet"
 
 
 def pretrained_model(source: str | Path | None) -> TrainedModel | None:
-    """The model in ``source``, if that is one of our own model files."""
+    """Read the model that ``--pretrained`` names.
+
+    Args:
+        source: None, ``"imagenet"``, a file of DeiT weights, or a model file from the sit bundle.
+
+    Returns:
+        The model if ``source`` is one of our model files, else None.
+
+    Raises:
+        InputError: if the file cannot be read, or holds a registration model.
+    """
     if source is None or source == IMAGENET or str(source).endswith(".safetensors"):
         return None
     if not is_model_state(state := read_state(source)):
@@ -45,12 +55,17 @@ def _read_weights(source: str | Path, size: str) -> dict[str, Tensor]:
 
 
 def load_pretrained(network: SiT, source: str | Path) -> list[str]:
-    """Copy an encoder's weights into ``network``, log what was loaded, and return those tensors' names.
-
-    Weights that do not all fit are an error, so a network is never left untrained without a word.
+    """Copy a pretrained encoder's weights into a SiT, and log what was loaded.
 
     Args:
+        network: changed in place.
         source: ``"imagenet"``, a file of DeiT weights, or a model file from the sit bundle.
+
+    Returns:
+        The names of the tensors that were loaded.
+
+    Raises:
+        InputError: if the source cannot be read, or its weights do not all fit.
     """
     weights, own = _read_weights(source, network.arguments["size"]), network.state_dict()
     if not weights:

@@ -33,13 +33,24 @@ class _Parser(argparse.ArgumentParser):
 
 
 def read_configs(bundle: str) -> dict[str, dict[str, Any]]:
-    """The configs of a bundle that can be run, by name."""
+    """Return the content of each runnable config of ``"symtrans"`` or ``"sit"``, by name."""
     configs = {path.stem: json.loads(path.read_text()) for path in sorted(bundle_path(bundle).glob("*.json"))}
     return {name: content for name, content in configs.items() if "run" in content}
 
 
 def list_options(bundle: str, config: str | None = None) -> str:
-    """The options of one config of a bundle, or of each that can be run. An unknown one is an ``InputError``."""
+    """Describe a bundle's options.
+
+    Args:
+        bundle: ``"symtrans"`` or ``"sit"``.
+        config: such as ``"train"``; by default each that can be run.
+
+    Returns:
+        Text with a line for each option.
+
+    Raises:
+        InputError: for an unknown config.
+    """
     configs = read_configs(bundle)
     names = list(configs) if config is None else [config.removesuffix(".json")]
     if names[0] not in configs:

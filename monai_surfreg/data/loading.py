@@ -18,8 +18,8 @@ from monai_surfreg.devices import select_device
 from monai_surfreg.runtime.limits import free_memory
 from monai_surfreg.runtime.ranks import own_rank, own_share, rank_count
 
-_MEMORY_SHARE = 0.4
-_LONGEST_SHUFFLE = 2**16
+_MAX_MEMORY_SHARE = 0.4  # of the free memory, beyond which a cache goes to disk
+_MAX_SHUFFLE_LENGTH = 2**16  # a larger dataset is sampled, not permuted: 2,000 scans have four million pairs
 
 
 class Counter(Protocol):
@@ -45,13 +45,25 @@ class _TemporaryDiskCache(Dataset):
 def cache_cases(
     cases: Sequence[Case] | Case | None, prepare: Callable, max_bytes: float | None = None
 ) -> Dataset | None:
-    """Preprocess each case now: into memory, or onto disk if they would take more than 40% of what is free."""
+    """Preprocess each case now, into memory or, if they are too large, onto disk.
+
+    Args:
+        cases: several cases, one, or None.
+        prepare: takes a case, and returns its tensors by key.
+        max_bytes: the largest cache in memory; by default 40% of what is free.
+
+    Returns:
+        A dataset of the prepared cases, or None for None.
+
+    Raises:
+        InputError: with the cause for each case that cannot be prepared.
+    """
     if cases is None:
         return None
     cases = [cases] if isinstance(cases, dict) else cases
     (first,) = inspect_cases(cases[:1], prepare)
     needed = len(cases) * sum(value.nbytes for value in first.values() if isinstance(value, torch.Tensor))
-    if needed > (_MEMORY_SHARE * free_memory() if max_bytes is None else max_bytes):
+    if needed > (_MAX_MEMORY_SHARE * free_memory() if max_bytes is None else max_bytes):
         return _TemporaryDiskCache(cases, prepare)
     return Dataset([first, *inspect_cases(cases[1:], prepare, "Preparing")])
 
@@ -60,13 +72,19 @@ class StepBatchSampler:
     """Endless shuffled batches that depend only on the seed and the step, so that a resumed run meets the same data.
 
     Under ``torchrun`` each process gets its own ``batch_size`` items of the one shuffle.
+
+    Args:
+        size: of the dataset.
+        batch_size: items in a batch of one process.
+        counter: its ``step`` is where iteration starts.
+        seed: of the shuffles.
     """
 
     def __init__(self, size: int, batch_size: int, counter: Counter, seed: int = 0) -> None:
         self.size, self.batch_size, self.counter, self.seed = size, batch_size, counter, seed
 
     def __iter__(self) -> Iterator[list[int]]:
-        length = min(self.size, _LONGEST_SHUFFLE)  # 2,000 scans have four million pairs
+        length = min(self.size, _MAX_SHUFFLE_LENGTH)
         whole_batch = self.batch_size * rank_count()
         done, skipped = divmod(self.counter.step * whole_batch, length)
         shuffles = (
@@ -79,7 +97,11 @@ class StepBatchSampler:
 
 
 class ReadAhead:
-    """Makes the next of endless batches in a thread. MONAI's ``ThreadBuffer`` would swallow an error there."""
+    """Loads the next batch in a thread. MONAI's ``ThreadBuffer`` would swallow an error there.
+
+    Args:
+        loader: endless batches.
+    """
 
     def __init__(self, loader: Iterable) -> None:
         self.loader = loader
@@ -96,7 +118,18 @@ class ReadAhead:
 def training_loader(
     dataset: Any, batch_size: int, counter: Counter, seed: int = 0, device: str | None = None
 ) -> Iterable:
-    """Batches from :class:`StepBatchSampler` as plain tensors; for a GPU, pinned and read ahead."""
+    """Create the loader of a training.
+
+    Args:
+        dataset: a map-style dataset of plain tensors.
+        batch_size: items in a batch of one process.
+        counter: its ``step`` is where iteration starts.
+        seed: of the shuffles.
+        device: for a GPU, batches are pinned and read ahead.
+
+    Returns:
+        Endless batches, in the order of a :class:`StepBatchSampler`.
+    """
     on_gpu = select_device(device).type == "cuda"
     sampler = StepBatchSampler(len(dataset), batch_size, counter, seed)
     # With its own generator, the loader takes no draw from the one that a training step has seeded.
@@ -105,5 +138,5 @@ def training_loader(
 
 
 def validation_loader(dataset: Any, batch_size: int = 1) -> DataLoader:
-    """This process's share of the cases, in order."""
+    """Return a loader of this process's share of ``dataset``, in order and in batches of ``batch_size``."""
     return DataLoader(dataset, batch_size, sampler=own_share(len(dataset)))

@@ -14,6 +14,8 @@ class KeyedBatch(PrepareBatch):
     """Picks a network's inputs and a loss's targets from a batch by key. An absent key gives None.
 
     Args:
+        input_keys: of the network's inputs, in order.
+        target_keys: of what the loss takes after the prediction, in order.
         augmentation: random transforms of the whole batch, which the trainer seeds at each step.
         augment: false switches them off.
         transform: applied to the batch after them.
@@ -28,10 +30,21 @@ class KeyedBatch(PrepareBatch):
         transform: Callable | None = None,
     ) -> None:
         self.input_keys, self.target_keys = input_keys, target_keys
-        self.transform = Compose([*(augmentation if augment else ()), *([transform] if transform else [])])
+        steps = list(augmentation) if augment else []
+        self.transform = Compose(steps if transform is None else [*steps, transform])
 
     def __call__(self, batchdata: Any, device: Any = None, non_blocking: bool = False, **kwargs: Any) -> tuple:
-        """Move the batch to the device, augment it there, and return what MONAI's engines expect."""
+        """Move a batch to the device, and transform it there.
+
+        Args:
+            batchdata: values by key. All but tensors are dropped.
+            device: where the step runs.
+            non_blocking: copy without waiting for a GPU.
+            kwargs: ignored.
+
+        Returns:
+            What MONAI's engines expect: the first input, the list of targets, the other inputs, and no keywords.
+        """
         batch = {
             key: value.to(device, non_blocking=non_blocking)
             for key, value in batchdata.items()

@@ -20,7 +20,9 @@ class Budget:
         default_length: the length when neither limit is given.
         cases_per_epoch: the size of the training set, for a length in epochs.
         batch_size: cases in a step of one process.
-        validations: how many times the model is validated, evenly spread and last at the end.
+        validations: how many times the model is validated, at equal intervals and last at the end.
+        step: steps done so far.
+        seconds: time spent so far.
     """
 
     length: int | None = None
@@ -33,14 +35,21 @@ class Budget:
     seconds: float = field(default=0.0, init=False)
 
     def steps_in(self, length: float) -> int:
-        """So many iterations or epochs, in steps."""
+        """Return the number of steps in ``length`` iterations or epochs."""
         if self.cases_per_epoch is None:
             return math.ceil(length)
         return math.ceil(length * self.cases_per_epoch / (self.batch_size * rank_count()))
 
     def restore(self, step: int, seconds: float, ranks: int) -> None:
-        """Go on where a run of so many processes stopped. As many epochs stay done, however many there are now."""
-        self.step, self.seconds = step if self.cases_per_epoch is None else step * ranks // rank_count(), seconds
+        """Restore progress, rescaling the step of a budget in epochs if the world size changed.
+
+        Args:
+            step: steps that the earlier run had done.
+            seconds: time that it had spent.
+            ranks: its number of processes.
+        """
+        self.step = step if self.cases_per_epoch is None else step * ranks // rank_count()
+        self.seconds = seconds
 
     @property
     def progress(self) -> float:

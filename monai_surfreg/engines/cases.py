@@ -52,7 +52,7 @@ class CaseEvaluator(Evaluator):
         super().__init__(chosen, self.runner.indices, val_handlers=val_handlers, decollate=False)
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
-        """See :meth:`CaseRunner.run`."""
+        """Run all cases, with the errors of :meth:`CaseRunner.run`. ``global_epoch`` goes to MONAI's evaluator."""
 
         def iterate(rows: Iterator[Case]) -> None:
             self._rows = rows

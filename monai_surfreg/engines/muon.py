@@ -9,12 +9,22 @@ from torch import Tensor
 
 from monai_surfreg.devices import has_native_bfloat16
 
-_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # the published coefficients of x, x^3 and x^5
+_MOMENTUM = 0.95  # with Nesterov's look-ahead
 _ADAM_STEP_RMS = 0.2  # so that learning rates mean what they do for Adam
 
 
 def orthogonalise(matrices: Tensor, steps: int = 5, precision: str | None = None) -> Tensor:
-    """``(K, rows, columns)`` matrices with their singular vectors kept, and their singular values brought near 1."""
+    """Bring the singular values of matrices near 1 by Newton-Schulz iteration, keeping their singular vectors.
+
+    Args:
+        matrices: ``(K, rows, columns)``.
+        steps: number of iterations.
+        precision: unless it is ``"float32"``, they run in bfloat16 where that is native.
+
+    Returns:
+        Matrices of the same shape, in the dtype of the iterations.
+    """
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT, steps, precision).mT
     result = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-20)
@@ -41,7 +51,13 @@ def _polynomial(gram: Tensor) -> Tensor:
 
 
 class MuonAdamW(torch.optim.AdamW):
-    """Orthogonalised momentum for the parameter groups marked ``"matrices": True``, and AdamW for the others."""
+    """Orthogonalised momentum for the parameter groups marked ``"matrices": True``, and AdamW for the others.
+
+    Args:
+        params: the parameter groups.
+        precision: as for :func:`orthogonalise`.
+        options: those of ``torch.optim.AdamW``.
+    """
 
     def __init__(self, params: Any, precision: str | None = None, **options: Any) -> None:
         super().__init__(params, **options)
@@ -49,7 +65,7 @@ class MuonAdamW(torch.optim.AdamW):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        """Update all groups."""
+        """Update all groups from their present gradients, and return what AdamW's step returns for ``closure``."""
         alike: dict[tuple, list[tuple[Tensor, Tensor, float]]] = {}
         for group in self.param_groups:
             for weight in group["params"] if group.get("matrices") else ():
@@ -57,7 +73,8 @@ class MuonAdamW(torch.optim.AdamW):
                     state = self.state[weight]
                     if not state:
                         state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
-                    direction = weight.grad.lerp_(state["momentum"].lerp_(weight.grad, 0.05), 0.95).flatten(1)
+                    momentum = state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
+                    direction = weight.grad.lerp_(momentum, _MOMENTUM).flatten(1)
                     alike.setdefault(direction.shape, []).append((weight, direction, group["lr"]))
                     if group["weight_decay"]:
                         weight.mul_(1 - group["lr"] * group["weight_decay"])

@@ -17,6 +17,8 @@ OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "muon": MuonAdamW,
     "sgd": partial(torch.optim.SGD, momentum=0.9),
 }
+# Depthwise kernels and the first and last layers have fewer channels on one side. Muon leaves them to AdamW.
+_MIN_MATRIX_SIDE = 8
 
 
 def build_optimizer(
@@ -28,15 +30,30 @@ def build_optimizer(
     precision: str | None = None,
     **options: object,
 ) -> torch.optim.Optimizer:
-    """Move ``network`` to the device, and give a fused optimiser of its trainable parameters. Only weights decay."""
+    """Move a network to its device, and create a fused optimiser of its trainable parameters.
+
+    Args:
+        network: moved in place.
+        name: a key of ``OPTIMIZERS``.
+        learning_rate: the peak rate.
+        weight_decay: of weight matrices and kernels. Biases, norms and embeddings do not decay.
+        device: by default CUDA where there is one.
+        precision: of the network, which Muon's matrix products follow.
+        options: other arguments of the optimiser's class.
+
+    Returns:
+        The optimiser.
+
+    Raises:
+        InputError: if the device cannot be used.
+    """
     groups: dict[tuple[bool, bool], list[nn.Parameter]] = {}
     for key, parameter in network.to(select_device(device)).named_parameters():
         if parameter.requires_grad:
             decays = parameter.ndim > 1 and key.endswith("weight")
-            # Depthwise kernels and the narrow first and last layers are no matrices between hidden features.
-            groups.setdefault((decays, decays and min(parameter.shape[:2]) >= 8), []).append(parameter)
+            groups.setdefault((decays, decays and min(parameter.shape[:2]) >= _MIN_MATRIX_SIDE), []).append(parameter)
     parameters = [
-        {"params": group, "weight_decay": weight_decay * decays, "matrices": matrices}
+        {"params": group, "weight_decay": weight_decay if decays else 0.0, "matrices": matrices}
         for (decays, matrices), group in groups.items()
     ]
     if name == "muon":

@@ -20,7 +20,7 @@ from monai_surfreg.devices import backend_precision, select_device
 from monai_surfreg.engines.batches import KeyedBatch
 from monai_surfreg.engines.budget import Budget
 from monai_surfreg.errors import InputError
-from monai_surfreg.runtime.ranks import largest_of_ranks, own_rank, rank_count
+from monai_surfreg.runtime.ranks import max_over_ranks, own_rank, rank_count
 
 
 class BudgetTrainer(SupervisedTrainer):
@@ -30,11 +30,19 @@ class BudgetTrainer(SupervisedTrainer):
     gradients of all processes are averaged.
 
     Args:
+        device: by default CUDA where there is one.
+        budget: the length of the training. Its progress is updated at each step.
+        train_data_loader: endless batches.
+        network: already on the device.
+        optimizer: of its parameters.
         loss_function: called as ``loss_function(prediction, *targets)``.
+        prepare_batch: gives the inputs and the targets, and augments them.
+        seed: with the step and the rank, it seeds torch and the augmentation.
         max_grad_norm: clip the gradient to this norm.
+        train_handlers: attached in order.
         max_epochs: stop after this many validations, even if the budget is not spent.
         compile: run the network through ``torch.compile``.
-        kwargs: other arguments of ``SupervisedTrainer``.
+        kwargs: other arguments of ``SupervisedTrainer``. The ``precision`` of an ``inferer`` holds for the whole step.
     """
 
     def __init__(
@@ -84,7 +92,17 @@ class BudgetTrainer(SupervisedTrainer):
         self.add_event_handler(Events.EPOCH_COMPLETED, self._end_round)
 
     def mean_loss(self, last: int | None = None) -> float:
-        """The mean loss of this round, or of its ``last`` steps. Reading it waits for the device, so no step does."""
+        """Read the loss. That waits for the device, so no step does it.
+
+        Args:
+            last: the number of recent steps to average; by default all since the last validation.
+
+        Returns:
+            Their mean loss.
+
+        Raises:
+            InputError: if it is NaN or infinite.
+        """
         loss = torch.stack(self._losses[-(last or 0) :]).mean().item()
         if not math.isfinite(loss):
             raise InputError(
@@ -113,7 +131,7 @@ class BudgetTrainer(SupervisedTrainer):
     def _count_step(self) -> None:
         self._losses.append(self.state.output[CommonKeys.LOSS].detach())
         self.budget.step += 1
-        self.budget.seconds = largest_of_ranks(time.monotonic() - self._clock_zero)
+        self.budget.seconds = max_over_ranks(time.monotonic() - self._clock_zero)
         if self.budget.round > self._round:
             self.terminate_epoch()
 

@@ -25,8 +25,14 @@ class Validator(SupervisedEvaluator):
     """Averages scores over the validation set into ``state.metrics``. The first score ranks the models.
 
     Args:
+        device: by default CUDA where there is one.
+        val_data_loader: this process's share of the cases.
+        network: already on the device.
+        inferer: runs it.
+        prepare_batch: gives the inputs and the targets.
         scores: called as ``scores(prediction, *targets)``; gives a value for the batch, or one for each case, by name.
             A loss will do.
+        kwargs: other arguments of ``SupervisedEvaluator``.
     """
 
     def __init__(

@@ -20,18 +20,22 @@ from monai_surfreg.visualize.curves import plot_history
 
 logger = logging.getLogger(__name__)
 
+_SECONDS_BETWEEN_REDRAWS = 0.5  # of the progress bar, on a terminal
+_SECONDS_BETWEEN_LOGGED_BARS = 30.0  # elsewhere, since a log file keeps every redraw
+_SHOWN_LOSS_STEPS = 20  # the bar shows their mean loss
+
 
 class ProgressHandler:
     """A progress bar with the loss and the time left. It also stops a run whose loss is NaN."""
 
     def attach(self, engine: BudgetTrainer) -> None:
-        """Follow the engine."""
+        """Add this handler's events to ``engine``."""
         engine.add_event_handler(Events.EPOCH_STARTED, self._open)
         engine.add_event_handler(Events.ITERATION_COMPLETED, self._update)
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._close)
 
     def _open(self, engine: BudgetTrainer) -> None:
-        self._seconds_between = 0.5 if sys.stderr.isatty() else 30.0  # a log file keeps every redraw
+        self._seconds_between = _SECONDS_BETWEEN_REDRAWS if sys.stderr.isatty() else _SECONDS_BETWEEN_LOGGED_BARS
         self._shown_at = time.monotonic()
         layout = "Training {percentage:3.0f}%|{bar}| {desc}"
         self._bar = tqdm(
@@ -43,7 +47,8 @@ class ProgressHandler:
         if time.monotonic() - self._shown_at > self._seconds_between:
             self._shown_at, self._bar.n = time.monotonic(), budget.progress
             left = tqdm.format_interval(budget.seconds * (1 / budget.progress - 1))
-            self._bar.set_description_str(f"iteration {budget.step}, loss {engine.mean_loss(last=20):.4f}, {left} left")
+            loss = engine.mean_loss(last=_SHOWN_LOSS_STEPS)
+            self._bar.set_description_str(f"iteration {budget.step}, loss {loss:.4f}, {left} left")
 
     def _close(self) -> None:
         self._bar.close()
@@ -53,13 +58,16 @@ class HistoryHandler:
     """After each validation: a log line, ``history.csv``, ``curves.png`` and TensorBoard scalars.
 
     Attach this after :class:`RunSaver`, which keeps the history.
+
+    Args:
+        output_dir: the folder of those files.
     """
 
     def __init__(self, output_dir: str) -> None:
         self.output_dir = Path(output_dir)
 
     def attach(self, engine: BudgetTrainer) -> None:
-        """Follow the engine."""
+        """Add this handler's events to ``engine``."""
         if not own_rank():
             engine.add_event_handler(Events.STARTED, self._write_history)  # a resumed run may not validate again
             engine.add_event_handler(Events.EPOCH_COMPLETED, self)
@@ -85,9 +93,11 @@ class NextCommandHandler:
     """Ends a training by printing the command that uses its model.
 
     Args:
-        config: the next config's name in ``bundle_root``.
-        model_option: the option of that config that takes the model file.
-        options: its other options. Those that are None are left out.
+        bundle_root: the folder of the bundle.
+        config: the next config's file name in it.
+        output_dir: the folder of ``model.pt``.
+        options: the next config's options. Those that are None are left out.
+        model_option: its option that takes the model file.
     """
 
     def __init__(
@@ -107,7 +117,7 @@ class NextCommandHandler:
         }
 
     def attach(self, engine: BudgetTrainer) -> None:
-        """Follow the engine."""
+        """Add this handler's events to ``engine``."""
         engine.add_event_handler(Events.COMPLETED, self)
 
     def __call__(self) -> None:

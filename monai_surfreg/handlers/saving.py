@@ -19,7 +19,7 @@ from monai_surfreg.engines import BudgetTrainer, Validator
 from monai_surfreg.errors import InputError
 from monai_surfreg.jobs.fingerprints import weights_fingerprint
 from monai_surfreg.jobs.training_data import Cohort, TrainingData, is_fitted_alike
-from monai_surfreg.runtime.ranks import gather_from_ranks, largest_of_ranks, on_first_rank, own_rank, rank_count
+from monai_surfreg.runtime.ranks import gather_from_ranks, max_over_ranks, on_first_rank, own_rank, rank_count
 
 logger = logging.getLogger(__name__)
 
@@ -139,7 +139,7 @@ class RunSaver:
         raise error
 
     def _between_steps(self, engine: BudgetTrainer) -> None:
-        stop = int(largest_of_ranks(self._stop_signal))
+        stop = int(max_over_ranks(self._stop_signal))
         if stop or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
             self._save_last(engine)
         if stop:

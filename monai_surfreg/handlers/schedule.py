@@ -21,13 +21,13 @@ class BudgetScheduleHandler:
         self.warmup, self.decay = warmup, decay
 
     def attach(self, engine: BudgetTrainer) -> None:
-        """Set the rate before each step, as a share of the optimiser's present one."""
+        """Set the rate before each of ``engine``'s steps, taking its optimiser's present rates as the peaks."""
         engine.add_event_handler(
             Events.ITERATION_STARTED, self, [group["lr"] for group in engine.optimizer.param_groups]
         )
 
     def __call__(self, engine: BudgetTrainer, peak_rates: list[float]) -> None:
-        """Set this step's rate."""
+        """Set the rate of each of ``engine``'s parameter groups to this step's share, never 0, of its peak rate."""
         budget = engine.budget
         share = (1 + math.cos(math.pi * budget.progress)) / 2 if self.decay else 1.0
         if self.warmup >= 1:

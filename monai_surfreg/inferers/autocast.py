@@ -22,6 +22,6 @@ class AutocastInferer(Inferer):
         self.precision = precision
 
     def __call__(self, inputs: Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """``network(inputs, *args, **kwargs)``."""
+        """Return ``network(inputs, *args, **kwargs)``. An unknown precision raises an ``InputError``."""
         with autocast(inputs.device, self.precision):
             return network(inputs, *args, **kwargs)

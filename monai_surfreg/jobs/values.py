@@ -14,14 +14,14 @@ from typing import Any
 
 
 def path(value: Any) -> str:
-    """A file or folder."""
+    """Parse the path of a file or folder, and expand ``~`` in it."""
     if not isinstance(value, str | Path) or not str(value):
         raise ValueError("expected a path")
     return str(Path(value).expanduser())
 
 
 def flag(value: Any) -> bool:
-    """True or false, as people write them."""
+    """Parse true or false, also written as yes or no, on or off, and 1 or 0."""
     words = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
     if str(value).lower() not in words:
         raise ValueError("expected true or false")
@@ -29,7 +29,7 @@ def flag(value: Any) -> bool:
 
 
 def one_of(names: Iterable[str]) -> Callable[[Any], str]:
-    """A parser of one of some names, in any case."""
+    """Return a parser that takes one of the lower-case ``names``, in any case."""
 
     def parse(value: Any) -> str:
         if str(value).lower() not in names:
@@ -40,19 +40,29 @@ def one_of(names: Iterable[str]) -> Callable[[Any], str]:
 
 
 def key_of(table: str) -> Callable[[Any], str]:
-    """:func:`one_of` the names in ``"module:TABLE"``, imported only on use: ``--help`` must not wait for torch."""
+    """Return :func:`one_of` the names in ``"module:TABLE"``, imported on use, so that ``--help`` needs no torch."""
     return lambda value: one_of(pkgutil.resolve_name(f"monai_surfreg.{table}"))(value)
 
 
 def device(value: Any) -> str:
-    """A device that this machine has."""
+    """Parse the name of a device that this machine has, and add a GPU's index to it."""
     return str(pkgutil.resolve_name("monai_surfreg.devices:select_device")(value))
 
 
 def number(
     minimum: float = 0, maximum: float = math.inf, whole: bool = False, above: bool = False
 ) -> Callable[[Any], float]:
-    """A parser of a finite number from ``minimum`` (or ``above`` it) to ``maximum``, which may have to be ``whole``."""
+    """Create a parser of a finite number.
+
+    Args:
+        minimum: the lowest value.
+        maximum: the highest value.
+        whole: take only whole numbers, and return an ``int``.
+        above: exclude the minimum itself.
+
+    Returns:
+        The parser.
+    """
     expected = f"expected a {'whole number' if whole else 'number'} {'above' if above else 'from'} {minimum}"
     if maximum < math.inf:
         expected += f" up to {maximum}"
@@ -71,7 +81,15 @@ def number(
 
 
 def numbers(parse_one: Callable[[Any], float], counts: tuple[int, ...]) -> Callable[[Any], list[float]]:
-    """Some numbers, written ``96,112,96`` or ``96x112x96``."""
+    """Create a parser of a list of numbers, written ``96,112,96`` or ``96x112x96``.
+
+    Args:
+        parse_one: parses each of them.
+        counts: the lengths that the list may have.
+
+    Returns:
+        The parser.
+    """
 
     def parse(value: Any) -> list[float]:
         items = value if isinstance(value, list | tuple) else re.split(r"[,x\s]+", str(value).strip())

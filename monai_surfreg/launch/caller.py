@@ -28,7 +28,7 @@ class Caller(NamedTuple):
 
 
 def find_caller() -> Caller | None:
-    """The innermost workflow on the call stack, if there is one."""
+    """Return the innermost workflow on the call stack, or None if there is none."""
     scopes = [(info.frame.f_globals.get("__name__", ""), info.frame.f_locals) for info in inspect.stack(context=0)]
     workflow = next((scope["self"] for _, scope in scopes if isinstance(scope.get("self"), ConfigWorkflow)), None)
     if workflow is None:

@@ -19,6 +19,9 @@ class LocalCorrelationLoss(ImageLoss):
         window: odd side of the window, in voxels.
         variance_floor: added to each local variance, as a share of the whole image's. It weakens the pull of
             windows that hold only noise.
+
+    Raises:
+        ValueError: for a window that is even or below 3.
     """
 
     def __init__(self, window: int = 5, variance_floor: float = 1e-3) -> None:
@@ -30,22 +33,18 @@ class LocalCorrelationLoss(ImageLoss):
     def _statistics(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         image = standardise(image)
         mean = local_mean(image, self.window)
-        return (
-            image,
-            mean,
-            torch.addcmul(local_mean(image.square(), self.window), mean, mean, value=-1).add_(self.variance_floor),
-        )
+        variance = torch.addcmul(local_mean(image.square(), self.window), mean, mean, value=-1)
+        return image, mean, variance.add_(self.variance_floor)
 
     def against(self, fixed: Tensor) -> Comparison:
-        """See :class:`ImageLoss`."""
+        """Return the loss against ``fixed``, as :meth:`ImageLoss.against` describes."""
         fixed, fixed_mean, fixed_variance = self._statistics(fixed)
 
         def compare(warped: Tensor, mask: Tensor | None) -> Tensor:
             warped, mean, variance = self._statistics(warped)
             # With the floor in the covariance too, an image matches itself best, even where it is flat.
-            covariance = torch.addcmul(local_mean(warped * fixed, self.window), mean, fixed_mean, value=-1).add_(
-                self.variance_floor
-            )
+            covariance = torch.addcmul(local_mean(warped * fixed, self.window), mean, fixed_mean, value=-1)
+            covariance.add_(self.variance_floor)
             return 1 - weighted_mean(covariance * (variance * fixed_variance).rsqrt(), mask)
 
         return compare

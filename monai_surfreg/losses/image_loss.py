@@ -13,7 +13,7 @@ Comparison = Callable[[Tensor, Tensor | None], Tensor]
 
 
 def weighted_mean(values: Tensor, weights: Tensor | None) -> Tensor:
-    """The mean of ``(B, C, ...)`` values under optional ``(B, 1, ...)`` weights; zero if they are all zero."""
+    """Return the mean of ``(B, C, ...)`` values under optional ``(B, 1, ...)`` weights; zero if they are all zero."""
     if weights is None:
         return values.mean()
     weights = weights.to(values.dtype)
@@ -21,7 +21,7 @@ def weighted_mean(values: Tensor, weights: Tensor | None) -> Tensor:
 
 
 def standardise(image: Tensor) -> Tensor:
-    """Each item and channel at mean 0 and deviation 1, both of which count as constants in the gradient."""
+    """Return z-scores of each item and channel of a ``(B, C, *spatial)`` image. No gradient reaches the statistics."""
     image = at_least_float32(image)
     axes = tuple(range(2, image.ndim))
     centred = image - image.detach().mean(axes, keepdim=True)
@@ -33,10 +33,29 @@ class ImageLoss(nn.Module):
 
     @abstractmethod
     def against(self, fixed: Tensor) -> Comparison:
-        """The loss as a function of the warped image and the mask, with all work on ``fixed`` done once."""
+        """Do all work on the fixed image once, for an optimisation that compares many warped ones with it.
+
+        Args:
+            fixed: ``(B, C, *spatial)``.
+
+        Returns:
+            A function from a warped image and a mask, as :meth:`forward` takes them, to the loss.
+        """
 
     def forward(self, warped: Tensor, fixed: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Two ``(B, C, *spatial)`` images, and optional ``(B, 1, *spatial)`` weights, to a scalar."""
+        """Compare two images.
+
+        Args:
+            warped: ``(B, C, *spatial)``.
+            fixed: the same shape.
+            mask: ``(B, 1, *spatial)`` weights of the voxels.
+
+        Returns:
+            A scalar; lower is more similar.
+
+        Raises:
+            ValueError: if the images differ in shape.
+        """
         if warped.shape != fixed.shape:
             raise ValueError(f"the images differ in shape: {tuple(warped.shape)} and {tuple(fixed.shape)}")
         with without_autocast(fixed):

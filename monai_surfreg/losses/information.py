@@ -15,7 +15,7 @@ class JointHistogramLoss(ImageLoss):
     MONAI's ``GlobalMutualInformationLoss`` keeps every bin for every voxel, and needs intensities in [0, 1].
 
     Args:
-        bins: over each image's own range.
+        bins: number of bins over each image's own range.
     """
 
     def __init__(self, bins: int = 24) -> None:
@@ -31,7 +31,7 @@ class JointHistogramLoss(ImageLoss):
         return lower.long(), position - lower
 
     def against(self, fixed: Tensor) -> Comparison:
-        """See :class:`ImageLoss`."""
+        """Return the loss against ``fixed``, as :meth:`ImageLoss.against` describes."""
         fixed_bin, fixed_share = self._binned(fixed)
 
         def compare(warped: Tensor, mask: Tensor | None) -> Tensor:

@@ -11,6 +11,14 @@ class MaskedPatchLoss(nn.Module):
     """The mean squared error of a reconstruction, over the chosen patches only."""
 
     def forward(self, output: tuple[Tensor, Tensor], patches: Tensor) -> Tensor:
-        """What ``MaskedPatchPredictor`` returns, and its ``(B, C, patches, vertices)`` input, to a scalar."""
+        """Score a reconstruction.
+
+        Args:
+            output: what ``MaskedPatchPredictor`` returns: the reconstruction and the chosen patches.
+            patches: its ``(B, C, patches, vertices)`` input.
+
+        Returns:
+            A scalar.
+        """
         reconstruction, chosen = output
         return weighted_mean((reconstruction.float() - patches).square().mean((1, 3)), chosen)

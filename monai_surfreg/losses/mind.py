@@ -8,7 +8,7 @@ from torch import Tensor
 from monai_surfreg.geometry.volume.separable import local_mean
 from monai_surfreg.losses.image_loss import Comparison, ImageLoss, standardise, weighted_mean
 
-_VARIANCE_FLOOR = 1e-3
+_VARIANCE_FLOOR = 1e-3  # as a share of the image's variance; it keeps noise in flat regions from looking like structure
 
 
 class MindLoss(ImageLoss):
@@ -25,7 +25,7 @@ class MindLoss(ImageLoss):
         self.window = window
 
     def describe(self, image: Tensor) -> Tensor:
-        """``(B, C, *spatial)`` to ``(B, 2 N C, *spatial)`` in (0, 1]."""
+        """Return the ``(B, 2 N C, *spatial)`` descriptors, in (0, 1], of a ``(B, C, *spatial)`` image with N axes."""
         image, differences = standardise(image), []
         for axis in range(2, image.ndim):
             step, edge = image.diff(dim=axis).square(), torch.zeros_like(image.narrow(axis, 0, 1))
@@ -34,6 +34,6 @@ class MindLoss(ImageLoss):
         return (distances * (-1 / (distances.mean(1, keepdim=True) + _VARIANCE_FLOOR))).exp()
 
     def against(self, fixed: Tensor) -> Comparison:
-        """See :class:`ImageLoss`."""
+        """Return the loss against ``fixed``, as :meth:`ImageLoss.against` describes."""
         target = self.describe(fixed)
         return lambda warped, mask: weighted_mean((self.describe(warped) - target).square().mean(1, keepdim=True), mask)

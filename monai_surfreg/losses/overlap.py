@@ -27,7 +27,18 @@ class WarpedDiceLoss(nn.Module):
         self.max_voxels = max_voxels
 
     def forward(self, field: Tensor, labels: Tensor) -> Tensor:
-        """A ``(B, N, *spatial)`` field and ``(B, 2, *spatial)`` moving and fixed label ids, to a scalar."""
+        """Warp the moving labels and compare them with the fixed ones.
+
+        Args:
+            field: ``(B, N, *spatial)`` displacements in voxels.
+            labels: ``(B, 2, *spatial)`` label ids, moving first.
+
+        Returns:
+            A scalar from 0 to 1.
+
+        Raises:
+            ValueError: if ``field`` is not shaped as a field.
+        """
         check_field(field)
         stride = math.ceil((field.shape[2:].numel() / self.max_voxels) ** (1 / field.shape[1]))
         subset: Any = (

@@ -6,5 +6,5 @@ from torch import nn
 
 
 def phenotype_loss(task: str) -> nn.Module:
-    """The mean squared error for ``"regression"``, as in the SiT paper, or cross-entropy for ``"classification"``."""
+    """Return the mean squared error for the ``"regression"`` task, and cross-entropy for ``"classification"``."""
     return {"regression": nn.MSELoss, "classification": nn.CrossEntropyLoss}[task]()

@@ -11,7 +11,7 @@ from monai_surfreg.losses.overlap import WarpedDiceLoss
 from monai_surfreg.losses.regularity import FoldingLoss, GradientLoss
 from monai_surfreg.losses.similarity import similarity_loss
 
-_FOLDING_MARGIN = 0.2
+_FOLDING_MARGIN = 0.2  # Jacobian determinants below it are penalised, so that a voxel is pushed back before it folds
 
 
 class RegistrationLoss(nn.Module):
@@ -25,6 +25,9 @@ class RegistrationLoss(nn.Module):
         folding: weight of :class:`FoldingLoss`. It grows with ``label_weight``, since labels reward folds.
         label_weight: weight of :class:`WarpedDiceLoss`.
         scales: the similarity is averaged over this many resolutions, each half the last, which widens its reach.
+
+    Raises:
+        InputError: for an unknown similarity.
     """
 
     def __init__(
@@ -42,12 +45,19 @@ class RegistrationLoss(nn.Module):
         self.dice_loss = WarpedDiceLoss()
 
     def forward(self, field: Tensor, pair: Tensor, labels: Tensor | None = None, masks: Tensor | None = None) -> Tensor:
-        """The loss of a ``(B, N, *spatial)`` field.
+        """Score a batch of fields.
 
         Args:
+            field: ``(B, N, *spatial)`` displacements in voxels.
             pair: moving and fixed images, ``(B, 2, *spatial)``.
             labels: their label ids, in the same layout. Needed only with a ``label_weight``.
             masks: in the same layout, nonzero where each image is valid. Similarity counts where both are.
+
+        Returns:
+            A scalar.
+
+        Raises:
+            ValueError: if ``field`` is not shaped as a field, or labels are needed but not given.
         """
         loss = self._dissimilarity(field, pair, masks) + self.smoothness * self.gradient_loss(field)
         if self.folding:

@@ -41,7 +41,7 @@ class GradientLoss(nn.Module):
     """
 
     def forward(self, field: Tensor) -> Tensor:
-        """``(B, N, *spatial)`` to a scalar."""
+        """Return the scalar loss of a ``(B, N, *spatial)`` field. Another shape raises a ``ValueError``."""
         check_field(field)
         field = at_least_float32(field)
         return _MeanSquaredDifference.apply(field)
@@ -50,7 +50,8 @@ class GradientLoss(nn.Module):
 class FoldingLoss(nn.Module):
     """The mean amount by which a field's Jacobian determinant falls below ``margin``.
 
-    A positive margin pushes back on a voxel before it folds.
+    Args:
+        margin: a positive one pushes back on a voxel before it folds.
     """
 
     def __init__(self, margin: float = 0.0) -> None:
@@ -58,7 +59,7 @@ class FoldingLoss(nn.Module):
         self.margin = margin
 
     def forward(self, field: Tensor) -> Tensor:
-        """``(B, N, *spatial)`` to a scalar."""
+        """Return the scalar loss of a ``(B, N, *spatial)`` field. Another shape raises a ``ValueError``."""
         if runs_eagerly_on_cpu(field):  # picking the few voxels out would make a GPU wait
             return (self.margin - determinants_below(field, self.margin)).sum() / field[:, 0].numel()
         return (self.margin - jacobian_determinant(field)).relu().mean()

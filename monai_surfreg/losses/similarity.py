@@ -18,7 +18,7 @@ class SquaredErrorLoss(ImageLoss):
     """The mean squared difference of two images."""
 
     def against(self, fixed: Tensor) -> Comparison:
-        """See :class:`ImageLoss`."""
+        """Return the loss against ``fixed``, as :meth:`ImageLoss.against` describes."""
         return lambda warped, mask: weighted_mean((at_least_float32(warped) - fixed).square(), mask)
 
 
@@ -31,7 +31,17 @@ SIMILARITIES: dict[str, Callable[[], ImageLoss]] = {
 
 
 def similarity_loss(similarity: str | ImageLoss) -> ImageLoss:
-    """The loss of that name. A loss is passed through."""
+    """Look up an image similarity.
+
+    Args:
+        similarity: a key of ``SIMILARITIES``, or a loss, which is passed through.
+
+    Returns:
+        The loss, with its default settings if it was named.
+
+    Raises:
+        InputError: for an unknown name.
+    """
     if not isinstance(similarity, str):
         return similarity
     if similarity not in SIMILARITIES:

@@ -10,7 +10,11 @@ from monai_surfreg.reports.overlap import dice_per_label
 
 
 class LabelDiceMetric(MeanOverCases):
-    """Mean Dice over the ids, but 0, that occur in either map. Call it with two ``(B, 1, *spatial)`` label maps."""
+    """Mean Dice over the label ids, except 0, that occur in either map.
+
+    Call it with the warped and the fixed label maps, each ``(B, 1, *spatial)``. It returns ``(B, 1)`` scores, and
+    raises a ``ValueError`` if the maps differ in shape or do not hold whole numbers.
+    """
 
     def _compute_tensor(self, y_pred: Tensor, y: Tensor | None = None, **kwargs: object) -> Tensor:
         if y is None:

@@ -1,4 +1,4 @@
-"""How well a displacement field behaves. Each metric is called with ``(B, N, *spatial)`` fields and optional masks."""
+"""Metrics of a displacement field's regularity."""
 
 from __future__ import annotations
 
@@ -21,7 +21,13 @@ def _counted(values: Tensor, mask: Tensor | None) -> list[Tensor]:
 
 
 class FoldingMetric(MeanOverCases):
-    """Voxels with det J <= 0 by central differences: their fraction, or with ``fraction=False`` the paper's count."""
+    """Voxels whose Jacobian determinant, by central differences, is at most 0.
+
+    Call it with ``(B, N, *spatial)`` fields and optional ``(B, 1, *spatial)`` masks. It returns ``(B, 1)`` values.
+
+    Args:
+        fraction: give their fraction of all voxels. If false, give their count, as the SymTrans paper does.
+    """
 
     def __init__(self, fraction: bool = True) -> None:
         super().__init__()
@@ -33,7 +39,10 @@ class FoldingMetric(MeanOverCases):
 
 
 class LogJacobianStdMetric(MeanOverCases):
-    """The standard deviation of log det J, which is 0 for an affine map. A fold counts as a determinant of 1e-9."""
+    """The standard deviation of log det J, which is 0 for an affine map. A fold counts as a determinant of 1e-9.
+
+    Call it with ``(B, N, *spatial)`` fields and optional ``(B, 1, *spatial)`` masks. It returns ``(B, 1)`` values.
+    """
 
     def _compute_tensor(self, y_pred: Tensor, y: Tensor | None = None, **kwargs: object) -> Tensor:
         logarithm = log_jacobian(convert_to_tensor(y_pred))
@@ -41,7 +50,10 @@ class LogJacobianStdMetric(MeanOverCases):
 
 
 class NonDiffeomorphicVolumeMetric(MeanOverCases):
-    """The volume, in voxels, that a field turns inside out (Liu et al., 2022). It sees even one-voxel folds."""
+    """The volume, in voxels, that a field turns inside out (Liu et al., 2022). It sees even one-voxel folds.
+
+    Call it with ``(B, N, *spatial)`` fields and optional ``(B, 1, *spatial)`` masks. It returns ``(B, 1)`` values.
+    """
 
     def _compute_tensor(self, y_pred: Tensor, y: Tensor | None = None, **kwargs: object) -> Tensor:
         return torch.stack([case.sum() for case in _counted(inverted_volume(convert_to_tensor(y_pred)), y)])[:, None]

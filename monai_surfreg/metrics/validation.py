@@ -13,13 +13,27 @@ from monai_surfreg.reports.overlap import shared_label_dice
 
 
 class RegistrationScores:
-    """Dice if there are labels, the loss, and the percentage of folded voxels, for a batch of fields."""
+    """Validation scores of a registration network.
+
+    Args:
+        loss: the training loss, such as a ``RegistrationLoss``.
+    """
 
     def __init__(self, loss: Callable[..., Tensor]) -> None:
         self.loss = loss
 
     def __call__(self, field: Tensor, pair: Tensor, labels: Tensor | None, masks: Tensor | None) -> dict[str, Tensor]:
-        """The arguments are those of ``RegistrationLoss``."""
+        """Score a batch.
+
+        Args:
+            field: ``(B, N, *spatial)`` displacements in voxels.
+            pair: ``(B, 2, *spatial)`` images, moving first.
+            labels: their label ids in the same layout, or None.
+            masks: their masks in the same layout, or None.
+
+        Returns:
+            ``dice`` ``(B,)`` if there are labels, the scalar ``loss``, and ``folded_percent`` ``(B,)``.
+        """
         scores = {"loss": self.loss(field, pair, labels, masks), "folded_percent": 100 * count_folds(field)[1]}
         if labels is None:
             return scores
@@ -31,16 +45,25 @@ class RegistrationScores:
 
 
 class PhenotypeScores:
-    """Validation scores for a batch: the mean absolute error in the targets' units, or the loss and the accuracy.
+    """Validation scores of a SiT. Several targets are ranked by their standardised error, so that no unit dominates.
 
-    Several targets are ranked by their standardised error, so that none dominates by its unit.
+    Args:
+        phenotypes: the targets and their scaling.
     """
 
     def __init__(self, phenotypes: Phenotypes) -> None:
         self.phenotypes = phenotypes
 
     def __call__(self, output: Tensor, target: Tensor) -> dict[str, Tensor]:
-        """The network's output and the encoded target."""
+        """Score a batch.
+
+        Args:
+            output: the network's ``(B, outputs)``.
+            target: ``(B, outputs)`` in the network's units, or ``(B,)`` class indices.
+
+        Returns:
+            ``(B,)`` values by name: each target's absolute error in its own units, or ``loss`` and ``accuracy``.
+        """
         if self.phenotypes.classes:  # accuracy moves in steps too coarse to rank models on a small split
             return {
                 "loss": -output.log_softmax(1).gather(1, target[:, None])[:, 0],

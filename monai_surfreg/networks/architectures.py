@@ -21,7 +21,7 @@ ARCHITECTURES = {**REGISTRATION_ARCHITECTURES, "sit": SiT, "masked_patches": Mas
 
 
 def architecture_of(network: DescribedNetwork) -> str:
-    """The name under which a model file records this network."""
+    """Return the key of ``network``'s class in ``ARCHITECTURES``, or raise a ``ValueError`` if it has none."""
     for name, architecture in ARCHITECTURES.items():
         if type(network) is architecture:
             return name
@@ -31,5 +31,16 @@ def architecture_of(network: DescribedNetwork) -> str:
 
 
 def build_network(architecture: str, **arguments: Any) -> DescribedNetwork:
-    """A new network of that name."""
+    """Create a network by name.
+
+    Args:
+        architecture: a key of ``ARCHITECTURES``.
+        arguments: those of its class.
+
+    Returns:
+        The network, newly initialised.
+
+    Raises:
+        KeyError: for an unknown architecture.
+    """
     return ARCHITECTURES[architecture](**arguments)

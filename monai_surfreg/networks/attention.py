@@ -7,19 +7,34 @@ from torch import Tensor
 
 from monai_surfreg.runtime.capture import runs_eagerly_on_cpu
 
-_MOST_PLAIN_KEYS = 512
+_MAX_PLAIN_KEYS = 512  # up to so many, plain products beat the fused kernel on a CPU
 
 
 def attention_matrix(queries: Tensor, keys: Tensor) -> Tensor:
-    """``(B, heads, queries, keys)``, with rows that sum to one."""
+    """Compute the attention weights.
+
+    Args:
+        queries: ``(B, heads, Q, width)``.
+        keys: ``(B, heads, K, width)``.
+
+    Returns:
+        ``(B, heads, Q, K)``, with rows that sum to one.
+    """
     return (queries @ (keys * queries.shape[-1] ** -0.5).mT).softmax(-1)
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    """The attended values with the heads side by side: ``(B, queries, heads * width)``."""
-    if (
-        runs_eagerly_on_cpu(queries) and keys.shape[2] <= _MOST_PLAIN_KEYS
-    ):  # there, plain products beat the fused kernel
+    """Apply multi-head attention.
+
+    Args:
+        queries: ``(B, heads, Q, width)``.
+        keys: ``(B, heads, K, width)``.
+        values: ``(B, heads, K, width)``.
+
+    Returns:
+        ``(B, Q, heads * width)``: the attended values, with the heads concatenated.
+    """
+    if runs_eagerly_on_cpu(queries) and keys.shape[2] <= _MAX_PLAIN_KEYS:
         attended = attention_matrix(queries, keys) @ values
     else:
         attended = F.scaled_dot_product_attention(queries, keys, values)

@@ -17,7 +17,7 @@ from monai_surfreg.networks.attention import attend
 from monai_surfreg.networks.convolution import convolve_depthwise
 from monai_surfreg.networks.layers import CONVOLUTIONS, NORM_EPS, TokenMLP, image_to_tokens, tokens_to_image
 
-_MOST_CONVOLVED_TAPS = 2**11
+_MAX_CONVOLVED_TAPS = 2**11  # a larger kernel is applied window by window
 
 
 class TokenReduction(nn.Module):
@@ -25,6 +25,11 @@ class TokenReduction(nn.Module):
 
     The published kernels are about as large as the whole token grid, and lie mostly in its padding. Such large ones
     are applied window by window, with only the taps that meet a token.
+
+    Args:
+        spatial_dims: 2 or 3.
+        channels: width of a token.
+        stride: distance between windows, in tokens.
     """
 
     def __init__(self, spatial_dims: int, channels: int, stride: int) -> None:
@@ -37,7 +42,7 @@ class TokenReduction(nn.Module):
         stride, padding = self.stride, self.stride // 2
         sizes = [int(size) for size in tokens.shape[1:-1]]
         # An odd stride leaves a single token without a whole window; it gets the partial one.
-        if (stride + 1) ** len(sizes) > _MOST_CONVOLVED_TAPS:
+        if (stride + 1) ** len(sizes) > _MAX_CONVOLVED_TAPS:
             starts = [range(-padding, max(size + padding - stride, 1 - padding), stride) for size in sizes]
             return torch.stack([self._reduce_window(tokens, corner) for corner in itertools.product(*starts)], 1)
         if stride % 2 and 1 in sizes:
@@ -61,6 +66,9 @@ class CEMSA(nn.Module):
         num_heads: number of heads, which must divide ``channels``.
         reduction: the paper's ``s``, the stride between key tokens. With 1, every token is a key.
         spatial_dims: 2 or 3.
+
+    Raises:
+        ValueError: if the heads do not divide the channels, or ``reduction`` is below 1.
     """
 
     def __init__(self, channels: int, num_heads: int, reduction: int = 1, spatial_dims: int = 3) -> None:
@@ -97,7 +105,15 @@ class CEMSA(nn.Module):
 
 
 class CEMSABlock(nn.Module):
-    """A pre-norm block: :class:`CEMSA`, whose arguments it takes, then an MLP ``mlp_ratio`` times as wide."""
+    """A pre-norm transformer block: :class:`CEMSA`, then an MLP, each with a residual connection.
+
+    Args:
+        channels: width of a token.
+        num_heads: number of heads, which must divide ``channels``.
+        reduction: the stride between key tokens.
+        spatial_dims: 2 or 3.
+        mlp_ratio: the MLP's hidden width over ``channels``.
+    """
 
     def __init__(
         self, channels: int, num_heads: int, reduction: int = 1, spatial_dims: int = 3, mlp_ratio: int = 4

@@ -12,13 +12,23 @@ from monai_surfreg.runtime.capture import runs_eagerly_on_cpu
 
 # torch gives a lone float32 volume to oneDNN only if its channels, height and width multiply to more than this.
 # Its other kernel is up to six times slower.
-_LARGEST_SLOW_INPUT = 20480
-_LEAST_HALVED_VOXELS = 256  # below that, rearranging the weights for oneDNN costs more than it saves
+_MAX_SLOW_INPUT = 20480
+_MIN_HALVED_VOXELS = 256  # below that, rearranging the weights for oneDNN costs more than it saves
 _GROUP_WIDTH = 16  # float32 lanes of a 512-bit register
 
 
 def convolve(image: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1) -> Tensor:
-    """Kernel 3 and padding 1: ``(B, in_channels, *spatial)`` to ``(B, out_channels, *spatial / stride)``."""
+    """Convolve with kernel size 3 and padding 1.
+
+    Args:
+        image: ``(B, in_channels, *spatial)``, 2-D or 3-D.
+        weight: ``(out_channels, in_channels, *kernel)``.
+        bias: ``(out_channels,)``.
+        stride: along every axis.
+
+    Returns:
+        ``(B, out_channels, *ceil(spatial / stride))``.
+    """
     if image.ndim == 4:
         return F.conv2d(image, weight, bias, stride, 1)
     if not _is_faster_in_halves(image):
@@ -37,16 +47,26 @@ def _is_faster_in_halves(image: Tensor) -> bool:
         and len(image) == 1
         and image.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")
-        and image.shape[:4].numel() <= _LARGEST_SLOW_INPUT
-        and image.shape[2:].numel() >= _LEAST_HALVED_VOXELS
+        and image.shape[:4].numel() <= _MAX_SLOW_INPUT
+        and image.shape[2:].numel() >= _MIN_HALVED_VOXELS
     )
 
 
 def convolve_depthwise(image: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int) -> Tensor:
-    """Each channel of a ``(B, C, *spatial)`` image with its own kernel, from ``(C, 1, *kernel)`` weights.
+    """Convolve each channel with its own kernel.
 
     The gradient of such weights is many times slower than that of a grouped convolution, so for training they
     become the diagonal of one.
+
+    Args:
+        image: ``(B, C, *spatial)``, 2-D or 3-D.
+        weight: ``(C, 1, *kernel)``.
+        bias: ``(C,)``, or None.
+        stride: along every axis.
+        padding: zeros on each side.
+
+    Returns:
+        ``(B, C, *new_spatial)``.
     """
     groups = channels = int(weight.shape[0])
     if torch.is_grad_enabled() and weight.requires_grad:
@@ -63,6 +83,17 @@ class _VolumeConvolution(nn.Conv3d):
 
 
 def conv3(spatial_dims: int, in_channels: int, out_channels: int, stride: int = 1, bias: bool = True) -> nn.Module:
-    """The layer that does what :func:`convolve` does."""
+    """Create a convolution layer with kernel size 3 and padding 1, which computes as :func:`convolve` does.
+
+    Args:
+        spatial_dims: 2 or 3.
+        in_channels: number of input channels.
+        out_channels: number of output channels.
+        stride: along every axis.
+        bias: whether the layer has one.
+
+    Returns:
+        The layer, with the parameters of torch's own.
+    """
     layer = _VolumeConvolution if spatial_dims == 3 else nn.Conv2d
     return layer(in_channels, out_channels, 3, stride, padding=1, bias=bias)

@@ -13,7 +13,17 @@ _RENAMED = {".attn.qkv.": ".qkv.", ".attn.proj.": ".project.", ".fc1.": ".linear
 
 
 def download_deit(size: str) -> str:
-    """The path of that size's weights in the Hugging Face cache."""
+    """Fetch DeiT's ImageNet weights into the Hugging Face cache, unless they are there.
+
+    Args:
+        size: ``"tiny"``, ``"small"`` or ``"base"``.
+
+    Returns:
+        The path of the ``.safetensors`` file.
+
+    Raises:
+        InputError: if the download fails.
+    """
     from huggingface_hub import hf_hub_download  # noqa: PLC0415 - slow to import
 
     repository = f"timm/deit_{size}_patch16_224.fb_in1k"
@@ -26,7 +36,14 @@ def download_deit(size: str) -> str:
 
 
 def convert_deit_weights(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The blocks and the final norm under the names that ``SiT`` uses. The rest is particular to photographs."""
+    """Rename DeiT's weights for ``SiT``.
+
+    Args:
+        state: a state dict with timm's names.
+
+    Returns:
+        The blocks and the final norm. The rest is particular to photographs.
+    """
     converted = {}
     for name, tensor in state.items():
         if re.match(r"blocks\.\d+\.(norm|attn|mlp)|norm\.", str(name)):

@@ -25,6 +25,6 @@ class DescribedNetwork(nn.Module):
         self.arguments = {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
-        """Also takes all that a model file holds, which is what MONAI's loaders and exporters pass."""
+        """As ``nn.Module.load_state_dict``, but skip a model file's other entries, which MONAI's loaders pass too."""
         weights = {name: value for name, value in state_dict.items() if not name.startswith(EXTRAS_PREFIX)}
         return super().load_state_dict(weights, strict, assign)

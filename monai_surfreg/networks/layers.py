@@ -9,24 +9,24 @@ from torch import Tensor, nn
 from monai_surfreg.geometry import gaussian_smooth, integrate_velocity
 from monai_surfreg.runtime.precision import at_least_float32
 
-NORM_EPS = 1e-6
+NORM_EPS = 1e-6  # of every normalisation layer, as in both papers' code
 CONVOLUTIONS: dict[int, type[nn.Conv2d | nn.Conv3d]] = {2: nn.Conv2d, 3: nn.Conv3d}  # by spatial dimensions
 
 
 def zeroed(layer: nn.Module) -> nn.Module:
-    """``layer`` with all parameters zero, so that training starts from the identity transform."""
+    """Set all parameters of ``layer`` to zero and return it, so that training starts from the identity transform."""
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer
 
 
 def channels_last(image: Tensor) -> Tensor:
-    """The same ``(B, C, *spatial)`` values, stored in the layout in which convolutions are fastest."""
+    """Return a ``(B, C, *spatial)`` image in channels-last memory format, in which convolutions are fastest."""
     return image.contiguous(memory_format=torch.channels_last_3d if image.ndim == 5 else torch.channels_last)
 
 
 def check_pair(pair: Tensor, spatial_dims: int) -> None:
-    """Refuse anything but a batch of moving and fixed images as two channels."""
+    """Raise a ``ValueError`` unless ``pair`` is ``(B, 2, *spatial)`` with ``spatial_dims`` spatial axes."""
     if pair.ndim != spatial_dims + 2 or pair.shape[1] != 2:
         raise ValueError(
             f"expected (batch, moving and fixed, {spatial_dims} spatial axes), got shape {tuple(pair.shape)}"
@@ -47,8 +47,15 @@ class ChannelsLastInstanceNorm(nn.Module):
         return F.batch_norm(channels_last(image), None, None, training=True, eps=NORM_EPS)
 
 
-class Doubling(nn.Module):
-    """A transposed convolution with kernel and stride 2, as one matrix product: its backward pass is then faster."""
+class Upsample2x(nn.Module):
+    """A transposed convolution with kernel size and stride 2, as one matrix product, whose backward pass is faster.
+
+    Args:
+        spatial_dims: 2 or 3.
+        in_channels: number of input channels.
+        out_channels: number of output channels.
+        bias: whether the layer has one.
+    """
 
     def __init__(self, spatial_dims: int, in_channels: int, out_channels: int, bias: bool = False) -> None:
         super().__init__()
@@ -106,13 +113,13 @@ class FieldOutput(nn.Module):
 
 
 def pad_to_multiple(image: Tensor, multiple: int) -> Tensor:
-    """Repeat the far edges of a ``(B, C, *spatial)`` image until each size is a multiple."""
+    """Return a ``(B, C, *spatial)`` image with its far edges repeated until ``multiple`` divides each spatial size."""
     padding = [amount for size in reversed(image.shape[2:]) for amount in (0, -size % multiple)]
     return F.pad(image, padding, mode="replicate") if any(padding) else image
 
 
 def crop_like(image: Tensor, like: Tensor) -> Tensor:
-    """Cut the far edges off, down to the spatial size of ``like``."""
+    """Return a view of a ``(B, C, *spatial)`` image, cropped at its far edges to the spatial size of ``like``."""
     for axis in range(2, image.ndim):
         image = image if image.shape[axis] == like.shape[axis] else image.narrow(axis, 0, like.shape[axis])
     return image

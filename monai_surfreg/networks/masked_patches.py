@@ -12,7 +12,8 @@ from monai_surfreg.networks.described import DescribedNetwork
 from monai_surfreg.networks.layers import NORM_EPS
 from monai_surfreg.networks.sit import SiT
 
-_MASKED_SHARE, _SWAPPED_SHARE = 0.8, 0.1
+_MASKED_SHARE = 0.8  # of the chosen patches, those that become the mask token
+_SWAPPED_SHARE = 0.1  # and those that become another patch
 
 
 class MaskedPatchPredictor(DescribedNetwork):
@@ -24,6 +25,9 @@ class MaskedPatchPredictor(DescribedNetwork):
     Args:
         encoder: the :class:`SiT` to train in place, or the arguments of a new one.
         mask_ratio: the share of the patches that is chosen.
+
+    Raises:
+        ValueError: unless ``mask_ratio`` lies between 0 and 1.
     """
 
     task = "pretraining"
@@ -41,19 +45,33 @@ class MaskedPatchPredictor(DescribedNetwork):
         )
 
     def corrupt(self, embedded: Tensor) -> tuple[Tensor, Tensor]:
-        """The corrupted ``(B, patches, width)`` embeddings, and ``(B, patches)`` booleans for the chosen ones."""
+        """Choose some patches and corrupt them.
+
+        Args:
+            embedded: ``(B, patches, width)``.
+
+        Returns:
+            The corrupted embeddings, and ``(B, patches)`` booleans that mark the chosen ones.
+        """
         batch, count, _ = embedded.shape
         generator = None if self.training else torch.Generator(embedded.device).manual_seed(0)
         order, fate, source = torch.rand(3, batch, count, device=embedded.device, generator=generator)
         chosen = order.argsort(1) < max(round(self.mask_ratio * count), 1)
         others = embedded.gather(1, (source * count).long()[..., None].expand_as(embedded))
         corrupted = torch.where((chosen & (fate < _MASKED_SHARE + _SWAPPED_SHARE))[..., None], others, embedded)
-        return torch.where(
-            (chosen & (fate < _MASKED_SHARE))[..., None], self.mask_token.to(embedded.dtype), corrupted
-        ), chosen
+        masked = chosen & (fate < _MASKED_SHARE)
+        return torch.where(masked[..., None], self.mask_token.to(embedded.dtype), corrupted), chosen
 
     def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
-        """``(B, C, patches, vertices)`` to its reconstruction and the chosen patches, for ``MaskedPatchLoss``."""
+        """Corrupt and reconstruct a batch.
+
+        Args:
+            patches: ``(B, C, patches, vertices)``.
+
+        Returns:
+            The reconstruction in the same shape, and ``(B, patches)`` booleans that mark the chosen patches: what
+            ``MaskedPatchLoss`` takes.
+        """
         corrupted, chosen = self.corrupt(self.encoder.embed(patches))
         tokens = self.encoder.to_sequence(corrupted)
         for block in self.encoder.blocks:

@@ -16,8 +16,8 @@ from monai_surfreg.networks.described import DescribedNetwork
 from monai_surfreg.networks.layers import (
     CONVOLUTIONS,
     ChannelsLastInstanceNorm,
-    Doubling,
     FieldOutput,
+    Upsample2x,
     channels_last,
     check_pair,
     crop_like,
@@ -28,8 +28,8 @@ from monai_surfreg.networks.layers import (
 )
 from monai_surfreg.runtime.precision import at_least_float32
 
-_HEAD_WIDTH = 16
-_DETAIL_SMOOTHING = 0.5
+_HEAD_WIDTH = 16  # channels of an attention head
+_DETAIL_SMOOTHING = 0.5  # sigma, in voxels, of the Gaussian on the full-resolution correction
 
 
 class _Attention(nn.Sequential):
@@ -54,7 +54,7 @@ class _Update(nn.Module):
         super().__init__()
         self.compare = conv3(spatial_dims, 2 * width, width)
         self.from_forces = nn.Linear(spatial_dims * width, width, bias=False) if forces else None
-        self.from_above = Doubling(spatial_dims, above, width) if above else None
+        self.from_above = Upsample2x(spatial_dims, above, width) if above else None
         self.body = nn.Sequential(
             nn.LeakyReLU(0.1),
             conv3(spatial_dims, width, width),
@@ -111,17 +111,26 @@ class PyramidSymTrans(DescribedNetwork):
             (1, *widths[:-1]), widths, (*widths[1:], 0), depths, reductions, strict=True
         ):
             # An even kernel keeps each coarse voxel in the middle of its fine ones, where resize_field expects it.
-            halve = CONVOLUTIONS[spatial_dims](
-                below, width, 4 if below == 1 else 2, 2, padding=int(below == 1), bias=False
-            )
+            kernel_size, padding = (4, 1) if below == 1 else (2, 0)
+            halve = CONVOLUTIONS[spatial_dims](below, width, kernel_size, 2, padding, bias=False)
             layers = halve, ChannelsLastInstanceNorm(), nn.LeakyReLU(0.1), conv3(spatial_dims, width, width)
             self.encoders.append(nn.Sequential(*layers, _Attention(spatial_dims, width, depth, reduction)))
             self.updates.append(_Update(spatial_dims, width, above, depth, reduction, forces))
-        self.context = nn.ModuleList(Doubling(spatial_dims, above, width) for width, above in pairwise(widths))
-        self.detail = zeroed(Doubling(spatial_dims, widths[0], spatial_dims))
+        self.context = nn.ModuleList(Upsample2x(spatial_dims, above, width) for width, above in pairwise(widths))
+        self.detail = zeroed(Upsample2x(spatial_dims, widths[0], spatial_dims))
 
     def forward(self, pair: Tensor) -> Tensor:
-        """Moving and fixed images ``(B, 2, *spatial)`` to a displacement field ``(B, spatial_dims, *spatial)``."""
+        """Predict the field that warps each moving image onto its fixed one.
+
+        Args:
+            pair: ``(B, 2, *spatial)``, moving first.
+
+        Returns:
+            ``(B, spatial_dims, *spatial)`` displacements in voxels, in float32 also under autocast.
+
+        Raises:
+            ValueError: for another shape.
+        """
         check_pair(pair, self.spatial_dims)
         padded = pad_to_multiple(pair, 2 ** len(self.encoders))
         features, levels = padded.flatten(0, 1)[:, None], []

@@ -14,6 +14,11 @@ from monai_surfreg.runtime.precision import strict_float32
 def attention_rollout(network: SiT, patches: Tensor, confounds: Tensor | None = None) -> Tensor:
     """Follow the regression token's attention back through all blocks, half of it along each residual path.
 
+    Args:
+        network: a trained SiT.
+        patches: ``(B, C, patches, vertices)``.
+        confounds: ``(B, num_confounds)``, if the network takes any.
+
     Returns:
         ``(B, 1 + heads, patches)``: first with the heads averaged in every block, then for each head alone. A map
         has mean 1, so a value says how many times its even share a patch gets.

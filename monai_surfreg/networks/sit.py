@@ -12,11 +12,16 @@ from monai_surfreg.networks.transformer import EncoderBlock
 from monai_surfreg.runtime.precision import without_autocast
 
 HEADS_BY_SIZE = {"tiny": 3, "small": 6, "base": 12}
-_HEAD_WIDTH = 64
+_HEAD_WIDTH = 64  # channels of an attention head, as in DeiT
 
 
 class ConfoundEmbedding(nn.Module):
-    """The paper's deconfounding: batch normalisation, then a linear layer to the token width."""
+    """The paper's deconfounding: batch normalisation, then a linear layer to the token width.
+
+    Args:
+        num_confounds: number of inputs.
+        width: of the tokens.
+    """
 
     def __init__(self, num_confounds: int, width: int) -> None:
         super().__init__()
@@ -44,8 +49,11 @@ class SiT(DescribedNetwork):
         depth: transformer blocks.
         dropout: rate in the MLPs.
         patch_dropout: share of the patches that a training step leaves out at random. Not in the paper.
-        position_std: spread of the learned positions at the start. Large ones keep each token's place distinct through
-            all blocks, so that a small cohort can teach what a value means in each region.
+        position_std: standard deviation of the initial position embeddings. Large ones keep each token's place
+            distinct through all blocks, so that a small cohort can teach what a value means in each region.
+
+    Raises:
+        ValueError: for an unknown size, or a ``patch_dropout`` outside [0, 1).
     """
 
     task = "phenotypes"
@@ -79,7 +87,7 @@ class SiT(DescribedNetwork):
         self.head.get_parameter("1.weight").data.mul_(0.1)  # so that training starts near the constant prediction
 
     def embed(self, patches: Tensor, confounds: Tensor | None = None) -> Tensor:
-        """``(B, C, patches, vertices)`` to ``(B, patches, width)``."""
+        """Return the ``(B, patches, width)`` embeddings. The arguments and errors are those of :meth:`forward`."""
         if tuple(patches.shape[1:]) != self.input_shape:
             raise ValueError(
                 f"expected a batch of {self.input_shape} channels, patches and vertices, got {tuple(patches.shape)}"
@@ -90,25 +98,35 @@ class SiT(DescribedNetwork):
         return embedded if self.confound_embedding is None else embedded + self.confound_embedding(confounds)
 
     def to_sequence(self, embedded: Tensor) -> Tensor:
-        """Put the regression token first, and add the positions: ``(B, 1 + patches, width)``."""
+        """Prepend the regression token to ``(B, patches, width)`` embeddings, and add the position embeddings."""
         tokens = torch.cat([self.regression_token.expand(embedded.shape[0], -1, -1), embedded], 1) + self.positions
         return tokens.to(embedded.dtype)
 
     def forward_features(self, patches: Tensor, confounds: Tensor | None = None) -> Tensor:
-        """The regression token after the last block: ``(B, width)``."""
+        """Return the ``(B, width)`` regression token after the last block, for the arguments of :meth:`forward`."""
         tokens = self.to_sequence(self.embed(patches, confounds))
         if self.training and self.patch_dropout:
             count = self.input_shape[1]
-            kept = torch.rand(len(tokens), count, device=tokens.device).argsort(1)[
-                :, : max(round(count * (1 - self.patch_dropout)), 1)
-            ]
+            num_kept = max(round(count * (1 - self.patch_dropout)), 1)
+            kept = torch.rand(len(tokens), count, device=tokens.device).argsort(1)[:, :num_kept]
             tokens = tokens.gather(1, F.pad(kept + 1, (1, 0))[..., None].expand(-1, -1, self.width))
         for block in self.blocks:
             tokens = block(tokens, first_only=block is self.blocks[-1])
         return tokens[:, 0]
 
     def forward(self, patches: Tensor, confounds: Tensor | None = None) -> Tensor:
-        """``(B, C, patches, vertices)``, and ``(B, num_confounds)`` if any, to ``(B, out_channels)``."""
+        """Predict the targets of a batch of hemispheres.
+
+        Args:
+            patches: ``(B, in_channels, num_patches, patch_vertices)``.
+            confounds: ``(B, num_confounds)``, if the network takes any.
+
+        Returns:
+            ``(B, out_channels)`` targets or class logits, in float32 also under autocast.
+
+        Raises:
+            ValueError: for another shape, or confounds that are missing or not expected.
+        """
         features = self.forward_features(patches, confounds)
         with without_autocast(features):  # bfloat16 would round a prediction to two digits
             return self.head(features.to(self.positions.dtype))

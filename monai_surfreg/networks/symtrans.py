@@ -14,8 +14,8 @@ from monai_surfreg.networks.described import DescribedNetwork
 from monai_surfreg.networks.layers import (
     NORM_EPS,
     ChannelsLastInstanceNorm,
-    Doubling,
     FieldOutput,
+    Upsample2x,
     channels_last,
     check_pair,
     crop_like,
@@ -25,7 +25,7 @@ from monai_surfreg.networks.layers import (
 )
 from monai_surfreg.runtime.capture import is_captured
 
-_MOST_KEPT_TOKENS = 2**16  # beyond that, a block is computed again in the backward pass, to save gigabytes
+_MAX_KEPT_TOKENS = 2**16  # beyond that, a block is computed again in the backward pass, to save gigabytes
 
 
 def _join(skip: Tensor, upsampled: Tensor) -> Tensor:
@@ -34,7 +34,17 @@ def _join(skip: Tensor, upsampled: Tensor) -> Tensor:
 
 
 class TransformerLevel(nn.Module):
-    """Patch embedding by a convolution, a run of CEMSA blocks and a norm, from image to image."""
+    """Patch embedding by a convolution, a run of CEMSA blocks and a norm, from image to image.
+
+    Args:
+        spatial_dims: 2 or 3.
+        in_channels: number of input channels.
+        width: of the tokens, and so the number of output channels.
+        stride: of the embedding.
+        depth: number of blocks.
+        heads: number of attention heads.
+        reduction: the stride between key tokens.
+    """
 
     def __init__(
         self, spatial_dims: int, in_channels: int, width: int, stride: int, depth: int, heads: int, reduction: int
@@ -48,14 +58,20 @@ class TransformerLevel(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         """``(B, in_channels, *spatial)`` to ``(B, width, *spatial / stride)``."""
         tokens = self.embed_norm(image_to_tokens(self.embed(image)))
-        recompute = not is_captured() and tokens.requires_grad and tokens.shape[:-1].numel() > _MOST_KEPT_TOKENS
+        recompute = not is_captured() and tokens.requires_grad and tokens.shape[:-1].numel() > _MAX_KEPT_TOKENS
         for block in self.blocks:
             tokens = checkpoint(block, tokens, use_reentrant=False) if recompute else block(tokens)
         return tokens_to_image(self.norm(tokens))
 
 
 class PatchExpansion(nn.Module):
-    """Doubles the size of a token grid with two linear layers."""
+    """Upsamples a token grid by two with two linear layers.
+
+    Args:
+        spatial_dims: 2 or 3.
+        in_channels: width of the coarse tokens.
+        out_channels: width of the fine ones.
+    """
 
     def __init__(self, spatial_dims: int, in_channels: int, out_channels: int) -> None:
         super().__init__()
@@ -89,6 +105,9 @@ class SymTrans(DescribedNetwork):
         diffeomorphic: predict a velocity and integrate it.
         field_smoothing: sigma, in voxels, of a Gaussian on the output. Not in the paper.
         field_gain: a factor on the output. Not in the paper.
+
+    Raises:
+        ValueError: if the sequences disagree on the number of levels.
     """
 
     def __init__(
@@ -128,15 +147,25 @@ class SymTrans(DescribedNetwork):
             self.expansions.append(PatchExpansion(dims, widths[level + 1], width))
             self.fusions.append(conv3(dims, 2 * width, width))
             self.decoders.append(TransformerLevel(dims, width, width, 1, depth, num_heads[level], reductions[level]))
-        self.upsample_half = Doubling(dims, widths[0], half, bias=True)
+        self.upsample_half = Upsample2x(dims, widths[0], half, bias=True)
         self.decode_half = conv_level(2 * half, half, 1, bias=True)
-        self.upsample_full = Doubling(dims, half, full, bias=True)
+        self.upsample_full = Upsample2x(dims, half, full, bias=True)
         self.decode_full = conv3(dims, 2 * full, full)
         self.head = nn.Sequential(conv3(dims, full, full), nn.ReLU(inplace=True), zeroed(conv3(dims, full, dims)))
         self.output = FieldOutput(diffeomorphic, field_smoothing, field_gain)
 
     def forward(self, pair: Tensor) -> Tensor:
-        """Moving and fixed images ``(B, 2, *spatial)`` to a displacement field ``(B, spatial_dims, *spatial)``."""
+        """Predict the field that warps each moving image onto its fixed one.
+
+        Args:
+            pair: ``(B, 2, *spatial)``, moving first.
+
+        Returns:
+            ``(B, spatial_dims, *spatial)`` displacements in voxels, in float32 also under autocast.
+
+        Raises:
+            ValueError: for another shape.
+        """
         check_pair(pair, self.spatial_dims)
         full = self.encode_full(channels_last(pair))
         half = features = self.encode_half(full)

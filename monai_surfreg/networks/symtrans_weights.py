@@ -47,7 +47,7 @@ _RENAMED = {
 
 
 def convert_authors_weights(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The authors' tensors in ``state`` under the names that ``SymTrans`` uses; empty if it holds none."""
+    """Return the authors' tensors in ``state`` under the names that ``SymTrans`` uses; none if it is not theirs."""
     converted = {}
     for name, tensor in state.items():
         ours, found = _PREFIX.subn("", str(name))

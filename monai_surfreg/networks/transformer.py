@@ -13,7 +13,13 @@ from monai_surfreg.networks.layers import NORM_EPS, TokenMLP
 
 
 class EncoderBlock(nn.Module):
-    """Pre-norm self-attention, then a pre-norm MLP four times as wide."""
+    """Pre-norm self-attention, then a pre-norm MLP four times as wide, each with a residual connection.
+
+    Args:
+        width: of the tokens.
+        num_heads: number of heads, which must divide ``width``.
+        dropout: rate in the MLP.
+    """
 
     def __init__(self, width: int, num_heads: int, dropout: float = 0.0) -> None:
         super().__init__()
@@ -33,7 +39,7 @@ class EncoderBlock(nn.Module):
         return tokens + self.mlp(self.norm2(tokens))
 
     def attention_weights(self, tokens: Tensor) -> Tensor:
-        """``(B, heads, N, N)``: how much each token, by row, attends to each other."""
+        """Return how much each of ``(B, N, width)`` tokens, by row, attends to each other: ``(B, heads, N, N)``."""
         return attention_matrix(*self._heads(tokens)[:2])
 
     def _heads(self, tokens: Tensor) -> tuple[Tensor, ...]:

@@ -7,13 +7,17 @@ from torch import Tensor
 from monai_surfreg.networks.described import DescribedNetwork
 from monai_surfreg.networks.layers import FieldOutput, channels_last, check_pair, crop_like, pad_to_multiple, zeroed
 
-_SIZE_MULTIPLE = 16
+_SIZE_MULTIPLE = 16  # images are padded to it, so that every level of the U-Net halves evenly
 
 
 class VoxelMorphBaseline(DescribedNetwork):
     """The U-Net of ``monai.networks.nets.VoxelMorph`` at its default widths, for one input tensor of any size.
 
-    The arguments are those of :class:`SymTrans`.
+    Args:
+        spatial_dims: 2 or 3.
+        diffeomorphic: predict a velocity and integrate it.
+        field_smoothing: sigma, in voxels, of a Gaussian on the output.
+        field_gain: a factor on the output.
     """
 
     def __init__(
@@ -28,6 +32,16 @@ class VoxelMorphBaseline(DescribedNetwork):
         self.output = FieldOutput(diffeomorphic, field_smoothing, field_gain)
 
     def forward(self, pair: Tensor) -> Tensor:
-        """Moving and fixed images ``(B, 2, *spatial)`` to a displacement field ``(B, spatial_dims, *spatial)``."""
+        """Predict the field that warps each moving image onto its fixed one.
+
+        Args:
+            pair: ``(B, 2, *spatial)``, moving first.
+
+        Returns:
+            ``(B, spatial_dims, *spatial)`` displacements in voxels, in float32 also under autocast.
+
+        Raises:
+            ValueError: for another shape.
+        """
         check_pair(pair, self.spatial_dims)
         return self.output(crop_like(self.unet(channels_last(pad_to_multiple(pair, _SIZE_MULTIPLE))), pair))

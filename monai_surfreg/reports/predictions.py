@@ -13,14 +13,23 @@ from monai_surfreg.io.tables import spreadsheet_text
 
 
 def output_columns(phenotypes: Phenotypes) -> list[str]:
-    """The column of each network output: ``prediction``, ``prediction_<name>`` or ``probability_<class>``."""
+    """Return the column of each network output: ``prediction``, ``prediction_<name>`` or ``probability_<class>``."""
     return [f"probability_{name}" for name in phenotypes.classes] or [
         name.replace("target", "prediction", 1) for name in phenotypes.targets
     ]
 
 
 def prediction_row(case: Mapping[str, Any], outputs: Sequence[float], phenotypes: Phenotypes) -> dict[str, Any]:
-    """A case's row: who it is, its decoded outputs, and its targets if they were read."""
+    """Make a case's row of the results table.
+
+    Args:
+        case: with its ``subject``, ``hemisphere`` and ``targets``.
+        outputs: the decoded outputs: targets in their own units, or class probabilities.
+        phenotypes: what the model predicts.
+
+    Returns:
+        The cells by column: who it is, the outputs, and the targets if they were read.
+    """
     row = {"subject": case["subject"], "hemisphere": case["hemisphere"]}
     if phenotypes.classes:
         row["prediction"] = phenotypes.classes[int(np.argmax(outputs))]
@@ -31,7 +40,15 @@ def prediction_row(case: Mapping[str, Any], outputs: Sequence[float], phenotypes
 def pool_hemispheres(
     rows: Sequence[Mapping[str, Any]], phenotypes: Phenotypes
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """Mean outputs, targets and person for each visit: the rows of one person that have the same targets."""
+    """Average the outputs of each visit, which is the rows of one person that have the same targets.
+
+    Args:
+        rows: from :func:`prediction_row`, or read back from the table.
+        phenotypes: what the model predicts.
+
+    Returns:
+        The ``(visits, outputs)`` means, the ``(visits, targets)`` targets or class indices, and each visit's person.
+    """
     visits = defaultdict(list)
     for row in rows:
         visits[spreadsheet_text(row["subject"]), *_targets(row, phenotypes)].append(
@@ -51,7 +68,16 @@ def _targets(row: Mapping[str, Any], phenotypes: Phenotypes) -> list[float]:
 
 
 def summarise_predictions(rows: Sequence[Mapping[str, Any]], phenotypes: Phenotypes) -> dict[str, Any]:
-    """Error or accuracy per hemisphere, per person, and per person for the constant prediction of training."""
+    """Score an evaluation.
+
+    Args:
+        rows: from :func:`prediction_row`, or read back from the table.
+        phenotypes: what the model predicts.
+
+    Returns:
+        The numbers of hemispheres and people, and the mean absolute error or the accuracy: per hemisphere, per
+        person, and per person for the constant prediction of training. With several targets, also for each.
+    """
 
     def scores(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return outputs.argmax(-1)[..., None] == targets if phenotypes.classes else np.abs(outputs - targets)

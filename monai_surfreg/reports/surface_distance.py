@@ -13,7 +13,7 @@ from torch import Tensor
 
 from monai_surfreg.geometry.volume.grids import transform_points
 
-_LEAF_POINTS = 32
+_LEAF_POINTS = 32  # in a leaf of the k-d tree; more build faster and search slower
 
 
 def _borders(labels: np.ndarray) -> dict[int, np.ndarray]:
@@ -32,7 +32,17 @@ def _borders(labels: np.ndarray) -> dict[int, np.ndarray]:
 
 
 def hausdorff_per_label(first: Tensor, second: Tensor, affine: np.ndarray, percentile: float = 95) -> dict[int, float]:
-    """For each id in both ``(X, Y, Z)`` maps, that percentile of the border distances, in the worse direction."""
+    """Compute the percentile Hausdorff distance for each label.
+
+    Args:
+        first: ``(X, Y, Z)`` label ids.
+        second: label ids on the same grid.
+        affine: 4x4, from that grid's voxel indices to millimetres.
+        percentile: of the distances from one border to the other; 100 gives the classic Hausdorff distance.
+
+    Returns:
+        Millimetres by id, in the worse direction, for each id except 0 that occurs in both maps.
+    """
     from scipy.spatial import KDTree  # noqa: PLC0415 - slow to import, and only evaluation needs it
 
     def points(indices: np.ndarray) -> np.ndarray:

@@ -7,10 +7,10 @@ from torch import Tensor
 
 
 def is_captured() -> bool:
-    """Whether a graph is being recorded, which must then hold only plain operations and serve any batch size."""
+    """Return whether a graph is being recorded, which must then hold only plain operations and serve any batch size."""
     return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
 def runs_eagerly_on_cpu(values: Tensor) -> bool:
-    """Whether to take a path that is tuned to a CPU's caches and threads."""
+    """Return whether ``values`` are on the CPU and no graph is recorded, so that a path tuned to a CPU may be taken."""
     return values.is_cpu and not is_captured()

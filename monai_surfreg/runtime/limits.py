@@ -35,7 +35,7 @@ def _numbers(*paths: Path) -> list[int]:
 
 
 def allowed_cores() -> int:
-    """The fewest cores that the affinity mask, a control group's quota or Slurm allows."""
+    """Return the number of cores that the affinity mask, any control group's quota and Slurm all allow."""
     counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     for folder in _cgroup_folders("cpu"):
         numbers = _numbers(folder / "cpu.max", folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us")
@@ -51,13 +51,13 @@ def _slurm_memory() -> float:
 
 
 def free_memory(device: torch.device | None = None) -> float:
-    """The bytes that this process may still take.
+    """Find how much memory this process may still take.
 
     Args:
         device: if it is a GPU, what that has free counts too.
 
     Returns:
-        The least that the machine, a control group or Slurm leaves, divided among the machine's ranks.
+        Bytes: the minimum of what the machine, any control group and Slurm leave, divided among the machine's ranks.
     """
     free = [psutil.virtual_memory().available, _slurm_memory() - psutil.Process().memory_info().rss]
     for folder in _cgroup_folders("memory"):

@@ -13,7 +13,7 @@ from types import TracebackType
 from monai_surfreg.errors import find_input_error, is_out_of_memory
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8  # from glibc's malloc.h
-_LARGEST_KEPT_BYTES = 150 * 2**20  # the holes that larger tensors leave would swell the heap by gigabytes
+_MAX_KEPT_BYTES = 150 * 2**20  # the holes that larger tensors leave would swell the heap by gigabytes
 
 
 def take_over_process() -> None:
@@ -29,7 +29,7 @@ def take_over_process() -> None:
     gc.freeze()
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        if not mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT_BYTES):  # an older glibc refuses so high a threshold
+        if not mallopt(_M_MMAP_THRESHOLD, _MAX_KEPT_BYTES):  # an older glibc refuses so high a threshold
             mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_ARENA_MAX, 1)  # the arenas of other threads cannot hold a volume
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

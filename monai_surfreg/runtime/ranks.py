@@ -16,7 +16,7 @@ from monai_surfreg.errors import InputError
 
 Value = TypeVar("Value")
 
-_PATIENCE = timedelta(days=1)  # ranks meet only after their whole share of an inference
+_TIMEOUT = timedelta(days=1)  # ranks meet only after their whole share of an inference
 
 
 def join_group(device: torch.device) -> None:
@@ -26,7 +26,7 @@ def join_group(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     # Bookkeeping goes between the CPUs, so that it never waits for a GPU.
-    dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+    dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
     atexit.register(_leave_group)
 
 
@@ -37,30 +37,30 @@ def _leave_group() -> None:
 
 
 def own_rank() -> int:
-    """This process's number. The first, 0, is the only one to write a run's files."""
+    """Return this process's rank. Rank 0 is the only one to write a run's files."""
     return dist.get_rank() if rank_count() > 1 else 0
 
 
 def rank_count() -> int:
-    """How many processes share the work."""
+    """Return the world size: how many processes share the work."""
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
 
 def own_share(count: int) -> range:
-    """This process's indices among ``count`` cases. Unlike ``DistributedSampler``, it repeats none."""
+    """Return this process's indices among ``count`` cases. Unlike ``DistributedSampler``, it repeats none."""
     return range(own_rank(), count, rank_count())
 
 
 def gather_from_ranks(value: Value) -> list[Value]:
-    """Each process's value, in every process."""
+    """Return each process's picklable ``value``, in the order of the ranks. All of them must call this."""
     values = [value] * rank_count()
     if rank_count() > 1:
         dist.all_gather_object(values, value)
     return values
 
 
-def largest_of_ranks(number: float) -> float:
-    """The largest of each process's number, by which they all take the same decision."""
+def max_over_ranks(number: float) -> float:
+    """Return the maximum of each process's ``number``, so that all take the same decision. All must call this."""
     if rank_count() == 1:
         return number
     largest = torch.tensor(number, dtype=torch.float64)
@@ -69,7 +69,18 @@ def largest_of_ranks(number: float) -> float:
 
 
 def on_first_rank(work: Callable[[], Value]) -> Value:
-    """Run ``work`` once for the whole group. Every process gets its result, or raises its error."""
+    """Do some work once for the whole group. All processes must call this.
+
+    Args:
+        work: called on rank 0. Its result must be picklable.
+
+    Returns:
+        That result, in every process.
+
+    Raises:
+        InputError: in every process, if ``work`` raised it.
+        OSError: likewise.
+    """
     if rank_count() == 1:
         return work()
     try:

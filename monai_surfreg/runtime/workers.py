@@ -14,7 +14,7 @@ from monai_surfreg.runtime.limits import allowed_cores
 
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
-    """Give this thread's tensor operations so many cores."""
+    """Give this thread's tensor operations ``count`` threads until the block ends."""
     earlier = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
@@ -53,10 +53,16 @@ def _without_spinning() -> Iterator[None]:
 
 @contextmanager
 def worker_pool(max_workers: int) -> Iterator[ThreadPoolExecutor]:
-    """A pool whose workers divide torch's threads among them. Jobs that have not begun are dropped on leaving.
+    """Open a thread pool whose workers divide torch's threads among them.
 
     Reading, compressing and small tensor operations use one core each, so whole cases side by side beat one case
     on all cores.
+
+    Args:
+        max_workers: the pool has no more than this, nor more than torch has threads.
+
+    Yields:
+        The pool. Jobs that have not begun when the block ends are dropped.
     """
     threads = torch.get_num_threads()
     workers = max(min(max_workers, threads), 1)

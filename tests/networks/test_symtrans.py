@@ -107,7 +107,7 @@ def test_wrong_arguments_and_inputs_are_named():
 def test_recomputing_blocks_to_save_memory_keeps_the_gradient(monkeypatch):
     network, pair, gradients = SymTrans(2, (4, 4), (8,), (2,), (), (2,), (2,)), torch.rand(1, 2, 16, 16), []
     torch.nn.init.normal_(network.head[-1].weight)
-    for most_tokens in (2**16, 0):
-        monkeypatch.setattr("monai_surfreg.networks.symtrans._MOST_KEPT_TOKENS", most_tokens)
+    for max_tokens in (2**16, 0):
+        monkeypatch.setattr("monai_surfreg.networks.symtrans._MAX_KEPT_TOKENS", max_tokens)
         gradients.append(torch.autograd.grad(network(pair).square().sum(), list(network.parameters())))
     torch.testing.assert_close(*gradients)

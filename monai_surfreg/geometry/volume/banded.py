@@ -15,13 +15,17 @@ from torch import Tensor
 from monai_surfreg.runtime.capture import runs_eagerly_on_cpu
 from monai_surfreg.runtime.precision import exact_matmul, may_round_products, without_autocast
 
-_BLOCK_ROWS = 12
-_LEAST_BLOCKED_VOXELS = 2**17
+_BLOCK_ROWS = 12  # of a band in one product; fewer skip more zeros, but make more calls
+_MIN_BLOCKED_VOXELS = 2**17  # on a smaller image, one dense product is faster
 
 
 @dataclass(frozen=True, eq=False)
 class Band:
-    """A ``(new size, old size)`` matrix whose nonzero entries lie near its diagonal."""
+    """A matrix whose nonzero entries lie near its diagonal.
+
+    Attributes:
+        matrix: dense, ``(new size, old size)``.
+    """
 
     matrix: Tensor
 
@@ -43,9 +47,17 @@ class Band:
 
 
 def multiply_axes(values: Tensor, bands: Sequence[Band | None]) -> Tensor:
-    """Multiply each spatial axis of ``(B, C, *spatial)`` values by its band; None leaves an axis alone."""
+    """Multiply each spatial axis by a matrix, exactly whatever autocast and the TF32 settings say.
+
+    Args:
+        values: ``(B, C, *spatial)``. Integers and booleans become float32.
+        bands: one for each spatial axis, in that dtype and on that device. None leaves an axis alone.
+
+    Returns:
+        ``(B, C, *new_spatial)``.
+    """
     values = values if values.is_floating_point() else values.float()
-    is_large = runs_eagerly_on_cpu(values) and values.shape[2:].numel() >= _LEAST_BLOCKED_VOXELS
+    is_large = runs_eagerly_on_cpu(values) and values.shape[2:].numel() >= _MIN_BLOCKED_VOXELS
     if is_large and all(bands) and not may_round_products(values):
         with without_autocast(values):
             return _BlockedProduct.apply(values, bands)
@@ -85,5 +97,5 @@ class _BlockedProduct(torch.autograd.Function):
 def build_matrix(
     build: Callable[..., np.ndarray], device: torch.device, dtype: torch.dtype, *arguments: float
 ) -> Tensor:
-    """The array ``build(*arguments)`` as a tensor of that device and type."""
+    """Return the array ``build(*arguments)`` as a tensor of that ``device`` and ``dtype``."""
     return torch.from_numpy(build(*arguments)).to(dtype).to(device, non_blocking=True)

@@ -11,28 +11,64 @@ from monai_surfreg.geometry.volume.sampling import field_to_positions, per_axis,
 from monai_surfreg.geometry.volume.separable import resize_image
 from monai_surfreg.runtime.precision import at_least_float32
 
+_SECANT_LIMITS = (0.1, 2.0)  # of a step of the inversion, over that of the plain fixed-point iteration
+
 
 def check_field(field: Tensor) -> None:
-    """Refuse a tensor that does not have one channel for each of its two or three spatial axes."""
+    """Raise a ``ValueError`` unless ``field`` has one channel for each of its two or three spatial axes."""
     if field.ndim not in (4, 5) or field.shape[1] != field.ndim - 2:
         raise ValueError(f"a field has shape (B, 2, H, W) or (B, 3, H, W, D), got {tuple(field.shape)}")
 
 
 def warp_image(image: Tensor, field: Tensor, mode: str = "linear", fill: float | None = None) -> Tensor:
-    """``image(x + field(x))``. ``mode`` and ``fill`` are those of :func:`sample_image`."""
+    """Compute ``image(x + field(x))``.
+
+    Args:
+        image: ``(B, C, *spatial)``.
+        field: ``(B, N, *spatial)`` displacements in voxels.
+        mode: ``"linear"`` gives at least float32. ``"nearest"`` keeps the dtype, and so any label id.
+        fill: the value outside the image. By default its edge is repeated.
+
+    Returns:
+        ``(B, C, *spatial)``, on the field's grid.
+
+    Raises:
+        ValueError: for an unknown mode, or if ``field`` is not shaped as a field of this image.
+    """
     check_field(field)
     return sample_image(image, field_to_positions(field), mode, fill)
 
 
 def compose_fields(first: Tensor, second: Tensor) -> Tensor:
-    """The one field that warps an image as ``first`` and then ``second`` do."""
+    """Compose two displacement fields.
+
+    Args:
+        first: ``(B, N, *spatial)`` in voxels.
+        second: the same shape.
+
+    Returns:
+        The one field that warps an image as ``first`` and then ``second`` do.
+
+    Raises:
+        ValueError: if they are not shaped as fields.
+    """
     return second + warp_image(first, second)
 
 
 def integrate_velocity(velocity: Tensor, steps: int = 7) -> Tensor:
-    """The flow of a stationary velocity field, by scaling and squaring.
+    """Integrate a stationary velocity field by scaling and squaring.
 
     The edge is repeated: the zeros that MONAI's ``DVF2DDF`` reads outside the grid shrink the field at its border.
+
+    Args:
+        velocity: ``(B, N, *spatial)`` in voxels.
+        steps: number of squarings.
+
+    Returns:
+        The displacement field after unit time, in the same shape and at least float32.
+
+    Raises:
+        ValueError: if ``velocity`` is not shaped as a field.
     """
     field = at_least_float32(velocity) / 2**steps
     for _ in range(steps):
@@ -41,7 +77,18 @@ def integrate_velocity(velocity: Tensor, steps: int = 7) -> Tensor:
 
 
 def resize_field(field: Tensor, shape: Sequence[int]) -> Tensor:
-    """The same deformation on a finer or coarser grid over the same field of view."""
+    """Resample a field onto a finer or coarser grid over the same field of view.
+
+    Args:
+        field: ``(B, N, *spatial)`` displacements in voxels.
+        shape: the new spatial size.
+
+    Returns:
+        The same deformation, ``(B, N, *shape)`` in the new voxels.
+
+    Raises:
+        ValueError: if ``field`` is not shaped as a field.
+    """
     check_field(field)
     field = at_least_float32(field)
     zoom = [int(new) / int(old) for new, old in zip(shape, field.shape[2:], strict=True)]
@@ -50,10 +97,21 @@ def resize_field(field: Tensor, shape: Sequence[int]) -> Tensor:
 
 @torch.no_grad()
 def invert_field(field: Tensor, tolerance: float = 0.01, most_steps: int = 40) -> Tensor:
-    """The field that undoes a fold-free one, to ``tolerance`` voxels.
+    """Invert a field that has no folds. No gradient is recorded.
 
     The plain fixed-point iteration diverges where a field stretches by more than two, so each voxel takes secant
-    steps of its own length, until it has arrived.
+    steps of its own length, until it has converged.
+
+    Args:
+        field: ``(B, N, *spatial)`` displacements in voxels.
+        tolerance: the residual, in voxels, at which a voxel has converged.
+        most_steps: the maximum number of iterations.
+
+    Returns:
+        The inverse field, in the same shape.
+
+    Raises:
+        ValueError: if ``field`` is not shaped as a field.
     """
     check_field(field)
     if len(field) > 1:
@@ -68,7 +126,7 @@ def invert_field(field: Tensor, tolerance: float = 0.01, most_steps: int = 40) -
         positions = (origins + guess).view(1, len(origins), -1, *[1] * (len(origins) - 1))
         previous, residual = residual, guess + sample_image(field, positions)[0].flatten(1)
         change = residual - previous
-        move = residual * ((move * change).sum(0) / change.square_().sum(0).add_(1e-12)).clamp_(0.1, 2).neg_()
+        move = residual * ((move * change).sum(0) / change.square_().sum(0).add_(1e-12)).clamp_(*_SECANT_LIMITS).neg_()
         inverse.index_copy_(1, active, guess + move)
         (moving,) = (residual.square().sum(0) > tolerance**2).nonzero(as_tuple=True)
         if not len(moving):

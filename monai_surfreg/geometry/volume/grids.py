@@ -15,9 +15,11 @@ from monai_surfreg.geometry.volume.sampling import inside_image, matrix_to_posit
 from monai_surfreg.geometry.volume.separable import antialiasing_sigma, gaussian_smooth, sample_lattice
 from monai_surfreg.runtime.precision import at_least_float32, exact_matmul
 
+_MATCH_TOLERANCE = 0.05  # voxels by which the corners of matching grids may differ
+
 
 def affine_matrix(linear: ArrayLike = 1.0, translation: ArrayLike = 0.0) -> np.ndarray:
-    """The 4x4 matrix of a linear map (a 3x3 matrix, or factors for the axes) followed by a translation."""
+    """Return the 4x4 matrix of a ``linear`` map (3x3, or factors for the axes) followed by a ``translation``."""
     matrix = np.eye(4)
     matrix[:3, :3] = linear if np.ndim(linear) == 2 else np.eye(3) * np.asarray(linear)
     matrix[:3, 3] = translation
@@ -25,26 +27,40 @@ def affine_matrix(linear: ArrayLike = 1.0, translation: ArrayLike = 0.0) -> np.n
 
 
 def transform_points(matrix: np.ndarray, points: ArrayLike) -> np.ndarray:
-    """Apply a 4x4 matrix to ``(..., 3)`` points."""
+    """Return ``(..., 3)`` points moved by a 4x4 matrix."""
     return np.asarray(points) @ matrix[:3, :3].T + matrix[:3, 3]
 
 
 def transform_vectors(matrix: np.ndarray, vectors: Tensor) -> Tensor:
-    """Apply the linear part of a 4x4 matrix to ``(B, N, *spatial)`` vectors."""
+    """Return ``(B, N, *spatial)`` vectors multiplied by the N x N linear part of a 4x4 matrix."""
     dims = vectors.shape[1]
     return exact_matmul(torch.as_tensor(matrix[:dims, :dims]).to(vectors), vectors.flatten(2)).view(vectors.shape)
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Three sizes and the 4x4 matrix from voxel index to world. A 2-D image is a grid that is one voxel thick."""
+    """A lattice of voxels in world space.
+
+    Attributes:
+        shape: three sizes. A 2-D image is a grid that is one voxel thick.
+        affine: 4x4, from voxel indices to RAS millimetres.
+    """
 
     shape: tuple[int, ...]
     affine: np.ndarray
 
     @classmethod
     def centred(cls, shape: Sequence[int], steps: np.ndarray, centre: ArrayLike) -> Grid:
-        """The grid around ``centre`` whose step along each axis is that column of ``steps``."""
+        """Create a grid from its middle.
+
+        Args:
+            shape: three sizes.
+            steps: 3x3; each column is the step along that axis, in millimetres.
+            centre: the world position of the middle of the field of view.
+
+        Returns:
+            The grid.
+        """
         return cls(tuple(map(int, shape)), affine_matrix(steps, centre - steps @ (np.array(shape) - 1) / 2))
 
     @property
@@ -85,33 +101,48 @@ class Grid:
         return axes[:, np.argsort([self.shape[axis] == 1 for axis in order], kind="stable")]
 
     def matrix_to(self, other: Grid) -> np.ndarray:
-        """The 4x4 matrix from this grid's voxel indices to the other's."""
+        """Return the 4x4 matrix from this grid's voxel indices to those of ``other``."""
         return np.linalg.solve(other.affine, self.affine)
 
     def positions_in(self, other: Grid, device: torch.device | None = None) -> Tensor:
-        """Where each voxel lies in the other grid: ``(1, 3, *shape)``."""
+        """Return where each voxel lies in ``other``: ``(1, 3, *shape)`` float32 voxel positions on ``device``."""
         matrix = torch.tensor(self.matrix_to(other)[None, :3], dtype=torch.float32, device=device)
         return matrix_to_positions(matrix, self.shape)
 
     def moved(self, matrix: np.ndarray) -> Grid:
-        """This grid, carried along by a 4x4 map of the world."""
+        """Return this grid, carried along by a 4x4 map of the world."""
         return Grid(self.shape, matrix @ self.affine)
 
     def resized(self, shape: Sequence[int]) -> Grid:
-        """The same field of view with another number of voxels."""
+        """Return the grid of that ``shape`` with the same field of view."""
         return Grid.centred(shape, self.affine[:3, :3] * np.divide(self.shape, shape), self.centre)
 
     def matches(self, other: Grid) -> bool:
-        """Whether both are one grid, up to the rounding of file headers."""
+        """Return whether ``other`` is the same grid, up to the rounding of file headers."""
         return self.shape == other.shape and np.allclose(
-            self.corners, other.corners, rtol=0, atol=0.05 * self.spacing.min()
+            self.corners, other.corners, rtol=0, atol=_MATCH_TOLERANCE * self.spacing.min()
         )
 
 
 def resample_to_grid(
     image: Tensor, source: Grid, target: Grid, mode: str = "linear", fill: float | None = None, antialias: bool = False
 ) -> Tensor:
-    """A ``(B, C, *source.shape)`` image on the ``target`` grid. ``mode`` and ``fill`` as in ``sample_image``."""
+    """Resample an image from one grid onto another.
+
+    Args:
+        image: ``(B, C, *source.shape)``.
+        source: its grid.
+        target: the grid of the result.
+        mode: ``"linear"`` or ``"nearest"``, as in :func:`sample_image`.
+        fill: the value outside the image. By default its edge is repeated.
+        antialias: smooth first along axes that are downsampled.
+
+    Returns:
+        ``(B, C, *target.shape)``.
+
+    Raises:
+        ValueError: for an unknown mode.
+    """
     matrix = target.matrix_to(source)
     order = _parallel_axes(matrix)
     if order is not None and mode == "linear" and fill is None:
@@ -126,7 +157,7 @@ def resample_to_grid(
 
 
 def field_of_view(source: Grid, target: Grid, device: torch.device | None = None) -> Tensor:
-    """Which voxels of ``target`` lie inside ``source``: ``(1, 1, *target.shape)`` booleans."""
+    """Return which voxels of ``target`` lie inside ``source``: ``(1, 1, *target.shape)`` booleans on ``device``."""
     return inside_image(target.positions_in(source, device), source.shape)
 
 
@@ -137,12 +168,21 @@ def _parallel_axes(matrix: np.ndarray) -> np.ndarray | None:
 
 
 def covering_grid(region: Grid, spacing: float, margin: int) -> Grid:
-    """An upright, isotropic grid along the axes of ``region`` that covers it, with ``margin`` more voxels a side."""
+    """Create an isotropic grid over a region.
+
+    Args:
+        region: the field of view to cover.
+        spacing: millimetres between voxels.
+        margin: extra voxels on each side.
+
+    Returns:
+        A grid along the region's ``upright_axes``, which is flat if the region is.
+    """
     axes = region.upright_axes
     shape = np.maximum(np.round(np.ptp(region.corners @ axes, axis=0) / spacing), 1) + 2 * margin
     return Grid.centred((*shape[:2], 1 if region.is_flat else shape[2]), spacing * axes, region.centre)
 
 
 def squeeze_flat(values: Tensor) -> Tensor:
-    """Values on an upright flat grid as a 2-D image, for networks and losses. Others are left alone."""
+    """Return ``(B, C, X, Y, 1)`` values as ``(B, C, X, Y)``, for networks and losses, and others as they are."""
     return values[..., 0] if values.shape[-1] == 1 else values

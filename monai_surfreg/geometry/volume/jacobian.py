@@ -17,10 +17,25 @@ from monai_surfreg.runtime.capture import is_captured, runs_eagerly_on_cpu
 from monai_surfreg.runtime.precision import at_least_float32
 
 _SLAB_VOXELS = 2**18  # nine derivatives of this many voxels stay in a CPU's cache
+_MIN_SLAB_THICKNESS = 8  # slices; a thinner slab would be mostly overlap
+_MIN_DETERMINANT = 1e-9  # what a fold counts as under a logarithm
+# Removing folds blends in a smoothed field around them, with Gaussians that widen from round to round.
+_FIELD_SIGMA = 0.6  # voxels, at first, of the smoothing of the field
+_BLEND_SIGMA = 0.7  # voxels, at first, by which the blend reaches beyond a fold
+_WIDENING_ROUNDS = 25  # after so many, both are one voxel wider; they grow with the square of the round
+_BLEND_GAIN = 2  # factor on the blend's weight, at first
+_BLEND_GAIN_PER_VOXEL = 50  # its growth with the widening, which would otherwise dilute a small fold
 
 
 def central_differences(values: Tensor) -> list[Tensor]:
-    """The derivative of ``(B, C, *spatial)`` values along each axis, as ``numpy.gradient``; zero along a flat axis."""
+    """Differentiate as ``numpy.gradient`` does: by central differences, and one-sided ones at the edge.
+
+    Args:
+        values: ``(B, C, *spatial)``.
+
+    Returns:
+        For each spatial axis, the derivative per voxel in the same shape. It is zero along an axis of size 1.
+    """
     difference = _central_difference if is_captured() else _CentralDifference.apply
     return [difference(values, axis) for axis in range(2, values.ndim)]
 
@@ -78,12 +93,22 @@ def _cross(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
 
 
 def jacobian_determinant(field: Tensor) -> Tensor:
-    """``(B, 1, *spatial)`` determinants by central differences, one-sided at the edge. A fold is a value <= 0."""
+    """Compute the Jacobian determinant of ``x + field(x)`` by :func:`central_differences`.
+
+    Args:
+        field: ``(B, N, *spatial)`` displacements in voxels.
+
+    Returns:
+        ``(B, 1, *spatial)``. A value of at most 0 is a fold.
+
+    Raises:
+        ValueError: if ``field`` is not shaped as a field.
+    """
     check_field(field)
     field = at_least_float32(field)
     size = field.shape[2]
     in_slabs = runs_eagerly_on_cpu(field) and not field.requires_grad
-    thickness = max(_SLAB_VOXELS // field[:, 0, 0].numel(), 8) if in_slabs else size
+    thickness = max(_SLAB_VOXELS // field[:, 0, 0].numel(), _MIN_SLAB_THICKNESS) if in_slabs else size
     slabs = []
     for start in range(0, size, thickness):
         halo = min(start, 1)
@@ -93,7 +118,18 @@ def jacobian_determinant(field: Tensor) -> Tensor:
 
 
 def determinants_below(field: Tensor, limit: float) -> Tensor:
-    """The values of :func:`jacobian_determinant` that are below ``limit``, or NaN. Only they cost a backward pass."""
+    """Select the small values of :func:`jacobian_determinant`, so that only they cost a backward pass.
+
+    Args:
+        field: ``(B, N, *spatial)`` displacements in voxels.
+        limit: the determinants below it are selected, and those that are NaN.
+
+    Returns:
+        A flat tensor of them.
+
+    Raises:
+        ValueError: if ``field`` is not shaped as a field.
+    """
     field = at_least_float32(field)
     (voxels,) = (~(jacobian_determinant(field.detach()) >= limit)).flatten().nonzero(as_tuple=True)
     neighbours, distances = [], []
@@ -114,9 +150,17 @@ def determinants_below(field: Tensor, limit: float) -> Tensor:
 
 
 def count_folds(field: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """The number and the fraction of voxels with det J <= 0, each ``(B,)``, within a ``(B, 1, ...)`` mask if given.
+    """Count the voxels with det J <= 0. NaN counts as a fold, so that a broken field never looks perfect.
 
-    A voxel whose determinant is NaN counts as folded, so that a broken field never looks perfect.
+    Args:
+        field: ``(B, N, *spatial)`` displacements in voxels.
+        mask: ``(B, 1, *spatial)``, nonzero where voxels count.
+
+    Returns:
+        Their number and their fraction, each ``(B,)``.
+
+    Raises:
+        ValueError: if ``field`` is not shaped as a field, or the mask has another spatial size.
     """
     folded = ~(jacobian_determinant(field) > 0).flatten(1)
     if mask is None:
@@ -130,9 +174,18 @@ def count_folds(field: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tens
 
 
 def inverted_volume(field: Tensor) -> Tensor:
-    """``(B, 1, *spatial)``: how much volume, in voxels, is turned inside out at each voxel; 0 on the border.
+    """Compute the non-diffeomorphic volume (Liu et al., 2022).
 
     Each cell is cut into triangles or tetrahedra in both possible ways, and the negative volumes are averaged.
+
+    Args:
+        field: ``(B, N, *spatial)`` displacements in voxels.
+
+    Returns:
+        ``(B, 1, *spatial)``: the volume, in voxels, that is turned inside out at each voxel; 0 on the border.
+
+    Raises:
+        ValueError: if ``field`` is not shaped as a field.
     """
     check_field(field)
     field, dims = at_least_float32(field), field.shape[1]
@@ -153,20 +206,32 @@ def inverted_volume(field: Tensor) -> Tensor:
 
 
 def remove_folds(field: Tensor, margin: float = 0.02, most_rounds: int = 80) -> Tensor:
-    """Smooth a field around the voxels whose determinant is below ``margin``, until none is. The rest is kept.
+    """Smooth a field around its folds until none is left, and keep the rest.
 
     It starts gently, since a field folds just where it follows a boundary closely, and widens for stubborn folds.
+
+    Args:
+        field: ``(B, N, *spatial)`` displacements in voxels.
+        margin: a Jacobian determinant below it counts as a fold.
+        most_rounds: the maximum number of smoothings, after which any folds stay.
+
+    Returns:
+        A field of the same shape.
+
+    Raises:
+        ValueError: if ``field`` is not shaped as a field.
     """
     for done in range(most_rounds):
         squeezed = jacobian_determinant(field) < margin
         if not squeezed.any():
             break
-        widening = (done / 25) ** 2
-        share = gaussian_smooth(squeezed.to(field.dtype), 0.7 + widening).mul_(2 + 50 * widening).clamp_(max=1)
-        field = torch.lerp(field, gaussian_smooth(field, 0.6 + widening), share)
+        widening = (done / _WIDENING_ROUNDS) ** 2
+        gain = _BLEND_GAIN + _BLEND_GAIN_PER_VOXEL * widening
+        share = gaussian_smooth(squeezed.to(field.dtype), _BLEND_SIGMA + widening).mul_(gain).clamp_(max=1)
+        field = torch.lerp(field, gaussian_smooth(field, _FIELD_SIGMA + widening), share)
     return field
 
 
 def log_jacobian(field: Tensor) -> Tensor:
-    """The logarithm of :func:`jacobian_determinant`, in which a fold counts as a determinant of 1e-9."""
-    return jacobian_determinant(field).clamp(min=1e-9).log()
+    """Return the logarithm of :func:`jacobian_determinant`, in which a fold counts as a determinant of 1e-9."""
+    return jacobian_determinant(field).clamp(min=_MIN_DETERMINANT).log()

@@ -20,12 +20,12 @@ MODES = ("linear", "nearest")
 
 
 def per_axis(numbers: Sequence[float], like: Tensor) -> Tensor:
-    """One number for each channel of a ``(B, N, *spatial)`` tensor, shaped to broadcast against it."""
+    """Return N ``numbers`` as a tensor that broadcasts against the channels of ``like``, ``(B, N, *spatial)``."""
     return torch.tensor(numbers, dtype=like.dtype).to(like.device, non_blocking=True).view(-1, *[1] * (like.ndim - 2))
 
 
 def field_to_positions(field: Tensor) -> Tensor:
-    """Each voxel's own index plus its displacement."""
+    """Return each voxel's index plus its displacement in a ``(B, N, *spatial)`` field, in at least float32."""
     positions = at_least_float32(field).clone(memory_format=torch.contiguous_format)
     for axis, size in enumerate(field.shape[2:]):
         index = torch.arange(size, device=field.device, dtype=positions.dtype)
@@ -34,7 +34,7 @@ def field_to_positions(field: Tensor) -> Tensor:
 
 
 def matrix_to_positions(matrix: Tensor, shape: Sequence[int]) -> Tensor:
-    """Where ``(B, M, N + 1)`` affine matrices send each voxel of an N-dimensional grid: ``(B, M, *shape)``."""
+    """Return where ``(B, M, N + 1)`` affine matrices send the voxels of an N-D grid's ``shape``: ``(B, M, *shape)``."""
     columns = matrix.view(*matrix.shape, *[1] * len(shape))
     positions = columns[:, :, -1]
     for axis, size in enumerate(shape):
@@ -44,7 +44,7 @@ def matrix_to_positions(matrix: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def inside_image(positions: Tensor, shape: Sequence[int]) -> Tensor:
-    """Which positions lie in some voxel of an image of this shape, as ITK decides it: ``(B, 1, ...)`` booleans."""
+    """Return which ``(B, N, ...)`` positions lie in an image of this ``shape``, as ITK decides it: ``(B, 1, ...)``."""
     inside = torch.ones_like(positions[:, :1], dtype=torch.bool)
     for along, size in zip(positions.split(1, 1), shape, strict=True):
         inside &= (along >= -0.5) & (along < size - 0.5)
@@ -52,11 +52,19 @@ def inside_image(positions: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def sample_image(image: Tensor, positions: Tensor, mode: str = "linear", fill: float | None = None) -> Tensor:
-    """Values of a ``(B, C, *spatial)`` image at ``positions``.
+    """Interpolate an image.
 
     Args:
+        image: ``(B, C, *spatial)``, with N spatial axes.
+        positions: ``(B, N, *shape)`` in voxels, with N axes in ``shape`` too.
         mode: ``"linear"`` gives at least float32. ``"nearest"`` keeps the dtype, and so any label id.
         fill: the value outside the image. By default its edge is repeated.
+
+    Returns:
+        ``(B, C, *shape)``.
+
+    Raises:
+        ValueError: for an unknown mode, or positions with another N.
     """
     if mode not in MODES:
         raise ValueError(f"mode must be one of {MODES}, got {mode!r}")

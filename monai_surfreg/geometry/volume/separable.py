@@ -17,10 +17,13 @@ from torch import Tensor
 from monai_surfreg.geometry.volume.banded import Band, build_matrix, multiply_axes
 from monai_surfreg.runtime.capture import is_captured
 
+_ANTIALIASING = 0.4  # the blur that an image should have, as a Gaussian's sigma in its own voxels
+_TRUNCATION = 3  # sigmas at which a Gaussian is cut off
+
 
 def _gaussian(size: int, sigma: float) -> np.ndarray:
     distance = np.abs(np.subtract.outer(np.arange(size), np.arange(size)))
-    weights = np.exp(-0.5 * (distance / sigma) ** 2) * (distance <= math.ceil(3 * sigma))
+    weights = np.exp(-0.5 * (distance / sigma) ** 2) * (distance <= math.ceil(_TRUNCATION * sigma))
     return weights / weights.sum(1, keepdims=True)
 
 
@@ -51,7 +54,15 @@ def _band(build: Callable[..., np.ndarray], values: Tensor, *arguments: float) -
 
 
 def gaussian_smooth(values: Tensor, sigma: float | Sequence[float]) -> Tensor:
-    """Smooth ``(B, C, *spatial)`` values by ``sigma`` voxels. Weights sum to one at the edge too, so constants stay."""
+    """Smooth with a Gaussian. Its weights sum to one at the edge too, so a constant image stays constant.
+
+    Args:
+        values: ``(B, C, *spatial)``.
+        sigma: standard deviation in voxels, or one for each axis. 0 leaves an axis alone.
+
+    Returns:
+        Floating-point values of the same shape.
+    """
     sizes = values.shape[2:]
     sigmas = sigma if isinstance(sigma, Sequence) else [sigma] * len(sizes)
     bands = [
@@ -62,29 +73,57 @@ def gaussian_smooth(values: Tensor, sigma: float | Sequence[float]) -> Tensor:
 
 
 def local_mean(values: Tensor, window: int) -> Tensor:
-    """Mean of ``(B, C, *spatial)`` values over the part of each voxel's odd-sized window that is inside the image."""
+    """Average over a sliding window, of which only the part inside the image counts.
+
+    Args:
+        values: ``(B, C, *spatial)``.
+        window: its odd side, in voxels.
+
+    Returns:
+        Floating-point values of the same shape.
+    """
     return multiply_axes(values, [_band(_box, values, int(size), window) for size in values.shape[2:]])
 
 
 def antialiasing_sigma(step: float) -> float:
-    """The blur, in old voxels, that suits samples taken every ``step`` old voxels."""
-    return 0.4 * math.sqrt(max(step**2 - 1, 0))
+    """Return the Gaussian's sigma, in old voxels, that suits samples taken every ``step`` old voxels."""
+    return _ANTIALIASING * math.sqrt(max(step**2 - 1, 0))
 
 
 def sample_lattice(
     values: Tensor, shape: Sequence[int], steps: Sequence[float], starts: Sequence[float], antialias: bool = False
 ) -> Tensor:
-    """Interpolate ``(B, C, *spatial)`` values linearly at ``start + step * index`` on each axis, repeating the edge."""
+    """Interpolate linearly at ``start + step * index`` along each axis, repeating the edge.
+
+    Args:
+        values: ``(B, C, *spatial)``.
+        shape: number of samples along each axis.
+        steps: their distance along each axis, in old voxels.
+        starts: the position of the first along each axis, in old voxels.
+        antialias: smooth first along axes that are downsampled.
+
+    Returns:
+        ``(B, C, *shape)`` floating-point values.
+    """
     bands = [
         None
         if (int(new), step, start) == (int(old), 1, 0)
-        else _band(_linear, values, int(old), int(new), step, start, antialias * antialiasing_sigma(step))
+        else _band(_linear, values, int(old), int(new), step, start, antialiasing_sigma(step) if antialias else 0.0)
         for old, new, step, start in zip(values.shape[2:], shape, map(float, steps), map(float, starts), strict=True)
     ]
     return multiply_axes(values, bands)
 
 
 def resize_image(image: Tensor, shape: Sequence[int], antialias: bool = False) -> Tensor:
-    """Resize ``(B, C, *spatial)`` values linearly. The field of view stays the same."""
+    """Resize by linear interpolation, keeping the field of view.
+
+    Args:
+        image: ``(B, C, *spatial)``.
+        shape: the new spatial size.
+        antialias: smooth first along axes that are downsampled.
+
+    Returns:
+        ``(B, C, *shape)`` floating-point values.
+    """
     steps = [int(old) / int(new) for old, new in zip(image.shape[2:], shape, strict=True)]
     return sample_lattice(image, shape, steps, [(step - 1) / 2 for step in steps], antialias)
