@@ -6,11 +6,18 @@ import torch
 from torch import Tensor
 
 from monai_surfreg.networks.sit import SiT
+from monai_surfreg.runtime.precision import strict_float32
 
 
 @torch.no_grad()
+@strict_float32()
 def attention_rollout(network: SiT, patches: Tensor, confounds: Tensor | None = None) -> Tensor:
     """Follow the regression token's attention back through all blocks, half of it along each residual path.
+
+    Args:
+        network: a trained SiT.
+        patches: ``(B, C, patches, vertices)``.
+        confounds: ``(B, num_confounds)``, if the network takes any.
 
     Returns:
         ``(B, 1 + heads, patches)``: first with the heads averaged in every block, then for each head alone. A map
