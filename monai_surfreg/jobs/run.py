@@ -38,7 +38,7 @@ class Run:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     @contextmanager
-    def started(self, output_dir: str | None, values: Mapping[str, Any]) -> Iterator[str]:
+    def started(self, output_dir: str | None, values: Mapping[str, Any] | None = None) -> Iterator[str]:
         """Join the other ranks, set the threads and the precision, and claim the output folder until the block ends.
 
         Args:
@@ -52,6 +52,7 @@ class Run:
         Raises:
             InputError: if the device cannot be used, or the folder cannot be claimed.
         """
+        values = values or {}
         device = select_device(values.get("device", "cpu"))
         join_group(device)
         with ExitStack() as stack:
@@ -74,7 +75,7 @@ class Run:
             settings["checkpoint_fingerprint"] = file_fingerprint(values["checkpoint"])
         folder = create_numbered_folder(self.name) if output_dir is None else Path(output_dir)
         stack.enter_context(claim_folder(folder, settings, resume))
-        logger.info("Device: %s. Precision: %s.", hardware["device"], hardware["precision"])
+        logger.info("Device: %s. Precision of networks: %s.", hardware["device"], hardware["precision"])
         if values.get("device", "cpu") is None and (reason := unusable_gpu()):
             logger.warning("This run uses the CPU: %s.", reason)
         return str(folder)

@@ -14,6 +14,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+_BACKENDS: Any = torch.backends
+# The holders of an ``fp32_precision`` flag. The first is for matrix products on the CPU.
+_OPERATIONS = (
+    _BACKENDS.mkldnn.matmul,
+    _BACKENDS.mkldnn.conv,
+    _BACKENDS.cuda.matmul,
+    _BACKENDS.cudnn.conv,
+    _BACKENDS.cudnn.rnn,
+)
+
 
 def at_least_float32(values: Tensor) -> Tensor:
     """Return ``values`` as float32, unless they are float64."""
@@ -64,12 +74,6 @@ def strict_float32() -> Iterator[None]:
         yield
 
 
-def _operations() -> tuple[Any, ...]:
-    """The holders of an ``fp32_precision`` flag. The first is for matrix products on the CPU."""
-    backends: Any = torch.backends
-    return backends.mkldnn.matmul, backends.mkldnn.conv, backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn
-
-
 def _read_older_flag(read: Callable[[], Any], default: Any) -> Any:
     try:
         return read()
@@ -89,13 +93,13 @@ class _Settings(NamedTuple):
         return cls(
             _read_older_flag(torch.get_float32_matmul_precision, "highest"),
             _read_older_flag(lambda: torch.backends.cudnn.allow_tf32, True),
-            tuple(operation.fp32_precision for operation in _operations()),
+            tuple(operation.fp32_precision for operation in _OPERATIONS),
         )
 
     def apply(self) -> None:
         torch.set_float32_matmul_precision(self.matmul_precision)
         torch.backends.cudnn.allow_tf32 = self.cudnn_allows_tf32
-        for operation, precision in zip(_operations(), self.by_operation, strict=True):
+        for operation, precision in zip(_OPERATIONS, self.by_operation, strict=True):
             operation.fp32_precision = precision
 
 
@@ -111,7 +115,7 @@ class _StrictFloat32:
         with self._lock:
             if not self._holders:
                 self._users_settings = _Settings.read()
-                _Settings("highest", False, ("ieee",) * len(_operations())).apply()
+                _Settings("highest", False, ("ieee",) * len(_OPERATIONS)).apply()
             self._holders += 1
         try:
             yield
@@ -124,7 +128,7 @@ class _StrictFloat32:
     def users_cpu_setting(self) -> str:
         """The setting outside the contexts, which another thread may restore at any moment."""
         with self._lock:
-            return self._users_settings.by_operation[0] if self._holders else _operations()[0].fp32_precision
+            return self._users_settings.by_operation[0] if self._holders else _OPERATIONS[0].fp32_precision
 
 
 _STRICT = _StrictFloat32()

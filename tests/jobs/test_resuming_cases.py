@@ -133,7 +133,7 @@ def test_a_replaced_model_is_refused_and_the_run_records_its_device(demo_scans, 
     save_model(0)
     for precision in ("float32", "bfloat16"):
         run_bundle("symtrans/inference", precision=precision, **options)
-        assert f"Device: cpu. Precision: {precision}." in capsys.readouterr().out
+        assert f"Device: cpu. Precision of networks: {precision}." in capsys.readouterr().out
     ran_on = json.loads((folder / "surfreg_options.json").read_text())["ran_on"]
     assert [(entry["device"], entry["precision"]) for entry in ran_on] == [("cpu", "float32"), ("cpu", "bfloat16")]
     save_model(1)
