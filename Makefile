@@ -19,7 +19,7 @@ demo demo-sit: OUT := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
 demo: install
 	$(RUN) training --config_file bundles/symtrans/train.json --output_dir $(OUT)
-	$(RUN) --config_file bundles/symtrans/inference.json --checkpoint $(OUT)/model.pt --dataset_dir $(OUT)/demo_data --split test --output_dir $(OUT)/registered
+	$(BIN)/surfreg register --checkpoint $(OUT)/model.pt --dataset_dir $(OUT)/demo_data --split test --output_dir $(OUT)/registered
 	@ls $(OUT)/registered/*/qc.png
 
 demo-sit: install

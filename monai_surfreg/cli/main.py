@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import json
 import sys
 from collections.abc import Callable, Mapping
@@ -20,7 +21,7 @@ from monai_surfreg.jobs.options import (
     refuse_unknown,
 )
 from monai_surfreg.jobs.values import flag
-from monai_surfreg.runtime.process import take_over_process
+from monai_surfreg.runtime.process import limit_spinning, take_over_process
 
 # Each of these commands takes the options and defaults of a config of the symtrans bundle.
 _CONFIGS = {"register": "inference", "apply": "apply"}
@@ -127,8 +128,12 @@ def main() -> None:
     elif left:
         parser.error(f"unexpected {' '.join(left)}")
     if command in _CONFIGS:
+        limit_spinning()
+        gc.disable()  # the collector would walk torch's objects again and again while they are imported
         from monai_surfreg.cli.commands import run_command  # noqa: PLC0415 - --help does not wait for torch
 
+        gc.freeze()
+        gc.enable()
         run_command(_CONFIGS[command], configs[command] | arguments)
     elif command == "pack":
         from monai_surfreg.packing import pack_model  # noqa: PLC0415 - as above

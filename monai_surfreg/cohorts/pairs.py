@@ -11,7 +11,16 @@ from monai_surfreg.cohorts.scan_cohort import ScanCohort, scan_name
 from monai_surfreg.errors import InputError, raise_problems
 from monai_surfreg.io.tables import read_table
 
-PAIR_COLUMNS = ("moving", "fixed", "moving_label", "fixed_label", "moving_mask", "fixed_mask")
+PAIR_COLUMNS = (
+    "moving",
+    "fixed",
+    "moving_label",
+    "fixed_label",
+    "moving_mask",
+    "fixed_mask",
+    "moving_points",
+    "fixed_points",
+)
 
 
 def scan_keys(role: str) -> dict[str, str]:
@@ -55,7 +64,7 @@ def _pair(moving: Case, fixed: Case) -> Case:
 
 
 def read_pairs(path: str | Path) -> list[Case]:
-    """The rows of a pairs file."""
+    """Each row of a pairs file, with its ``id`` and absolute paths. All bad rows make one :class:`InputError`."""
     problems: list[str] = []
     table = read_table(path, ("id", *PAIR_COLUMNS[:2]), PAIR_COLUMNS[2:])
     cases = table_to_cases(table, PAIR_COLUMNS[:2], PAIR_COLUMNS, problems)
@@ -69,13 +78,27 @@ def select_pairs(
     split: str | None = None,
     **cohort: Any,
 ) -> Sequence[Case]:
-    """The pairs that the options name: a pairs file, one ``single`` pair, or a split of a :class:`ScanCohort`."""
+    """Find the pairs that the options name, in one of three ways.
+
+    Args:
+        pairs: a pairs file.
+        single: the files of one pair, by column. Those that are None are left out.
+        split: the part of a cohort whose scans are paired.
+        cohort: the arguments of :class:`ScanCohort`.
+
+    Returns:
+        Each pair's ``id`` and files.
+
+    Raises:
+        InputError: if the scans are named in two ways, or files are missing.
+    """
     files = {key: path for key, path in (single or {}).items() if path is not None}
-    given = (
-        [name for name in ("dataset_dir", "manifest", "atlas") if cohort.get(name)][:1]
-        + [*files][:1]
-        + ["pairs"] * bool(pairs)
+    ways = (
+        [name for name in ("dataset_dir", "manifest", "atlas") if cohort.get(name)],
+        [*files],
+        ["pairs"] if pairs else [],
     )
+    given = [names[0] for names in ways if names]
     if len(given) > 1:
         raise InputError(f"--{given[0]} and --{given[1]} both name the scans; give one of them")
     if pairs:

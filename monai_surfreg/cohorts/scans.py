@@ -15,6 +15,7 @@ from monai_surfreg.errors import InputError
 from monai_surfreg.geometry.volume.grids import Grid, resample_to_grid, transform_points
 from monai_surfreg.geometry.volume.volume import Volume
 from monai_surfreg.io.placement import check_placement
+from monai_surfreg.io.points import read_points
 from monai_surfreg.io.volumes import read_labels, read_mask, read_volume
 
 Source = str | Path | Tensor | Volume
@@ -85,13 +86,14 @@ def load_pair(case: Mapping[str, Any]) -> dict[str, Any]:
     """Read the scans of a pair with :func:`load_scan`.
 
     Args:
-        case: ``moving`` and ``fixed``, and perhaps their ``_label`` and ``_mask`` keys.
+        case: ``moving`` and ``fixed``, and perhaps their ``_label``, ``_mask`` and ``_points`` keys.
 
     Returns:
-        The case with volumes under those keys, and without the keys whose value is None.
+        The case with volumes and ``(N, 3)`` points under those keys, and without the keys whose value is None.
 
     Raises:
-        InputError: as :func:`load_scan`, and for a file whose header holds no placement or two different ones.
+        InputError: as :func:`load_scan`, for a file whose header holds no placement or two different ones, and
+            for landmarks that do not match.
     """
     pair = {key: value for key, value in case.items() if value is not None}
     for names in map(scan_keys, ("moving", "fixed")):
@@ -99,4 +101,21 @@ def load_pair(case: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(pair[names["image"]], str | Path):
             check_placement(volumes["image"])
         pair |= {names[key]: volume for key, volume in volumes.items()}
+    if "moving_points" in pair or "fixed_points" in pair:
+        for role, name in (("moving", "moving_points"), ("fixed", "fixed_points")):
+            pair[name] = _load_landmarks(pair.get(name), name, pair[role].grid)
+        if len(counts := {len(pair["moving_points"]), len(pair["fixed_points"])}) > 1:
+            raise InputError(f"the scans have {min(counts)} and {max(counts)} landmarks; they must match row by row")
     return pair
+
+
+def _load_landmarks(source: Any, name: str, grid: Grid) -> np.ndarray:
+    if source is None:
+        raise InputError(f"{name} is missing; landmarks are needed in both scans, or in neither")
+    points = read_points(source, grid.is_flat) if isinstance(source, str | Path) else np.asarray(source, float)
+    if points.ndim != 2 or points.shape[1] != 3 or not np.isfinite(points).all():
+        raise InputError(f"{name} must be finite and of shape (N, 3), but has shape {points.shape}")
+    if not grid.is_flat:
+        return points
+    normal = grid.upright_axes[:, 2]  # points without a z lie in the slice, wherever that is
+    return points - np.outer((points - grid.centre) @ normal, normal)

@@ -13,7 +13,6 @@ from monai_surfreg.checkpoint import load_model
 from monai_surfreg.cohorts.pairs import cohort_pairs
 from monai_surfreg.cohorts.scan_cohort import ScanCohort
 from monai_surfreg.cohorts.scans import load_pair
-from monai_surfreg.errors import InputError
 from monai_surfreg.geometry import sample_image
 from monai_surfreg.geometry.volume.mapping import WorldMapping, field_to_other_grid
 from monai_surfreg.registration.pipeline import Pipeline
@@ -31,7 +30,12 @@ class StageChoiceHandler:
     unless the model was trained on labels.
 
     Args:
+        cohort: whose validation pairs are registered.
+        output_dir: the folder of ``model.pt``.
         stages: if the user gave any, they stay as they are.
+        label_weight: of the training.
+        precision: of the network.
+        max_pairs: how many pairs are tried.
     """
 
     def __init__(
@@ -63,10 +67,9 @@ class StageChoiceHandler:
         scores: list[tuple[float, float]] = []
         for pair in pairs[: self.max_pairs]:
             moving, fixed = pipeline.scans(load_pair(pair))
-            try:
-                plain = pipeline.find_mapping(moving, fixed)
-            except InputError as error:
-                logger.warning("%s is left out of the choice of stages: %s", pair["id"], error)
+            plain = pipeline.find_mapping(moving, fixed)
+            if plain.failure:
+                logger.warning("%s is left out of the choice of stages: %s", pair["id"], plain.failure)
                 continue
             refined = pipeline.refinement(moving, fixed, plain)
             scores += zip(_dice(moving, fixed, plain), _dice(moving, fixed, refined), strict=True)

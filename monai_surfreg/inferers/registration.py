@@ -25,7 +25,7 @@ class RegistrationInferer(Pipeline, Inferer):
 
         Returns:
             The inputs with the ``registration`` (a :class:`RegisteredPair`), and its ``warp``, ``inverse_warp``,
-            ``warped`` and perhaps ``warped_label`` as ``MetaTensor``s.
+            ``warped`` and perhaps ``warped_label`` as ``MetaTensor``s. A pair that failed has none of those.
         """
         result = self.register(load_pair(inputs), network)
         return {

@@ -17,6 +17,7 @@ from monai_surfreg.geometry.volume.volume import SCANNER_CODES, Volume
 from monai_surfreg.runtime.files import atomic_path
 
 _MILLIMETRES_PER_UNIT = {"meter": 1e3, "micron": 1e-3}
+_CHUNK_BYTES = 2**20  # that are compressed at once
 _WORKBENCH_EXTENSION = 30  # NIFTI_ECODE_CARET: XML that holds a label volume's names and colours
 # Direction cosines that differ by less are taken as equal: a float32 quaternion is this imprecise near a half turn.
 DIRECTION_TOLERANCE = 2e-3
@@ -101,7 +102,12 @@ def write_nifti(path: str | Path, array: np.ndarray, like: Volume, intent: str =
     with atomic_path(path) as partial, partial.open("wb") as file:
         name = Path(path).name
         with igzip.IGzipFile(name, "wb", 1, file) if name.endswith(".gz") else file as stream:
-            image.to_stream(stream)
+            # nibabel's own writer would copy the values twice, which takes longer than compressing them.
+            image.header.set_slope_inter(1, 0)
+            image.header.write_to(stream)
+            content = np.asfortranarray(array).T.reshape(-1).view(np.uint8)
+            for start in range(0, len(content), _CHUNK_BYTES):
+                stream.write(content[start : start + _CHUNK_BYTES].data)
 
 
 def to_file_order(values: Tensor) -> np.ndarray:

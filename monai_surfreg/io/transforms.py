@@ -7,6 +7,7 @@ A displacement field is NIfTI with ``(X, Y, Z, 1, 3)`` vectors in LPS millimetre
 from __future__ import annotations
 
 import re
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ ITK_TRANSFORM_SUFFIXES = (".mat", ".txt", ".tfm", ".h5", ".hdf5")
 _VECTOR_AXES = {1006: np.eye(4), 1007: RAS_TO_LPS}
 # In its header extension, FreeSurfer's TAG_GCAMORPH_META (13) starts with what the vectors are: 3 for RAS shifts.
 _FREESURFER_EXTENSION, _FREESURFER_OTHER_VECTORS = 14, re.compile(rb"\x00{3}\x0d\x00{7}[\x0c\x10]\x00{3}[\x00-\x02]")
+MATRIX_NAME = "affine.mat"  # of the linear part of our own results
 
 
 def write_displacement(path: str | Path, field: Volume) -> None:
@@ -147,10 +149,11 @@ def write_itk_affine(path: str | Path, matrix: np.ndarray, dims: int = 3) -> Non
         matrix: 4x4, from fixed to moving RAS millimetres.
         dims: 3, or 2 for a transform of 2-D images, which keeps only the x and y part of the map.
     """
-    from scipy.io import savemat  # noqa: PLC0415 - slow to import
-
     lps = RAS_TO_LPS @ matrix @ RAS_TO_LPS
     parameters = np.concatenate([lps[:dims, :dims].ravel(), lps[:dims, 3]])
     content = {f"AffineTransform_double_{dims}_{dims}": parameters, "fixed": np.zeros(dims)}  # the centre of rotation
-    with atomic_path(path) as partial:
-        savemat(partial, content, appendmat=False, format="4", oned_as="column")
+    # MATLAB's level 4 format. Importing scipy.io for it would take a twentieth of a whole registration.
+    with atomic_path(path) as partial, partial.open("wb") as stream:
+        for name, values in content.items():
+            header = struct.pack("<5i", 0, len(values), 1, 0, len(name) + 1)  # real little-endian doubles, a column
+            stream.write(header + name.encode() + b"\0" + values.astype("<f8").tobytes())

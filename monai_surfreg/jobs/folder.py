@@ -31,6 +31,7 @@ _CASE_RESULTS = (  # in the folder of a case
     "attention.shape.gii",
     "attention.png",
 )
+_FINGERPRINTS = {"checkpoint_fingerprint": "the model file", "initial_fingerprint": "the file of --initial"}
 _FREE_TO_CHANGE = ("output_dir", "resume", "device", "precision", "compile", "iterations", "epochs", "max_minutes")
 _PARTIAL_DEPTH = 2  # how many folders below its own a run writes, as in demo_data/images
 
@@ -79,7 +80,7 @@ def claim_folder(folder: Path, settings: Mapping[str, Any], resume: bool) -> Ite
 
     Args:
         folder: created if it does not exist.
-        settings: the name of the ``config`` and its options; perhaps the ``checkpoint_fingerprint``, and in
+        settings: the name of the ``config`` and its options; perhaps the fingerprints of files, and in
             ``ran_on`` a list with the device and precision. That list is added to the one of a resumed run.
         resume: accept a folder with the results of a run that had the same settings.
 
@@ -134,13 +135,16 @@ def _resumed_settings(folder: Path, settings: Mapping[str, Any]) -> dict[str, An
         [
             f"--{name} is {now}, but the run in {folder} had {before}; resume with the same options"
             for name, (now, before) in changed.items()
-            if name not in (*_FREE_TO_CHANGE, "ran_on", "checkpoint_fingerprint")
+            if name not in (*_FREE_TO_CHANGE, "ran_on", *_FINGERPRINTS)
         ]
     )
-    if "checkpoint_fingerprint" in changed:
-        raise InputError(
-            f"the model file has changed since the run in {folder} began; restore it, or choose a new --output_dir"
-        )
+    raise_problems(
+        [
+            f"{file} has changed since the run in {folder} began; restore it, or choose a new --output_dir"
+            for name, file in _FINGERPRINTS.items()
+            if name in changed
+        ]
+    )
     ran_on = earlier.get("ran_on", [])
     return {**settings, "ran_on": ran_on + [entry for entry in settings.get("ran_on", []) if entry not in ran_on]}
 

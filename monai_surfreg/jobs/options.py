@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import json
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -66,13 +67,19 @@ OPTIONS = {
     "spacing": Option(
         numbers(positive, (1, 2, 3)), "Millimetres between voxels of the working grid. Left out: from the data"
     ),
-    "similarity": Option(key_of("losses.similarity:SIMILARITIES"), "lncc, mse, mi or mind"),
-    "smoothness": Option(number(), "Weight of the penalty on the field's gradient"),
+    "similarity": Option(
+        key_of("losses.similarity:SIMILARITIES"), "lncc, mse, mi or mind. In refinement, left out: chosen for each pair"
+    ),
+    "smoothness": Option(number(), "Weight of the penalty on the field's gradient: more is stiffer, less is looser"),
     "folding": Option(number(), "Weight of the penalty on folds"),
     "label_weight": Option(number(), "Weight of Dice on the label maps. With 0, labels only validate"),
     "atlas": Option(path, "Register every scan to this one, not to each other"),
     "atlas_label": Option(path, "The atlas's label map"),
-    "stages": Option(parse_stages, "Some of affine,network,refine. Left out: what the model file records"),
+    "stages": Option(parse_stages, "Some of rigid,affine,network,refine. Left out: the model's, or affine,refine"),
+    "initial": Option(path, "A matrix or a field to start from, instead of a search"),
+    "fill": Option(
+        number(-math.inf), "The value outside the moving image. Left out: its background, such as air in a CT"
+    ),
     "sphere": Option(path, "The sphere of manifest rows that name none"),
     "task": Option(key_of("cohorts.phenotypes:TASKS"), "regression or classification"),
     "size": Option(key_of("networks.sit:HEADS_BY_SIZE"), "tiny, small or base"),
@@ -93,8 +100,8 @@ OPTIONS = {
     "pretrained": Option(path, "imagenet, a file of DeiT weights, or a model file from this bundle"),
     "freeze_encoder": Option(flag, "Train only the head"),
     "attention": Option(flag, "Also write attention maps"),
-    "warp": Option(path, "A displacement field, ours or ANTs'"),
-    "affine": Option(path, "ANTs' .mat file that goes with it"),
+    "warp": Option(path, "A displacement field, ours or ANTs', or ANTs' Composite.h5"),
+    "affine": Option(path, "A linear transform on its own, or ANTs' .mat file that goes with --warp"),
     "invert_affine": Option(flag, "Invert the .mat file, as ANTs' inverse field needs"),
     "reference": Option(path, "An image whose grid the results get. Left out: the field's grid"),
     "image": Option(path, "An image to warp"),
@@ -107,6 +114,8 @@ OPTIONS = {
     "fixed": Option(path, "The scan to move it onto"),
     "moving_label": Option(path, "Label map of the moving scan"),
     "fixed_label": Option(path, "Label map of the fixed scan"),
+    "moving_points": Option(path, "A CSV file of landmarks in the moving scan, which only score"),
+    "fixed_points": Option(path, "The same landmarks in the fixed scan"),
     "moving_mask": Option(path, "Positive where the moving scan is to be matched"),
     "fixed_mask": Option(path, "Positive where the fixed scan is to be matched"),
 }

@@ -22,7 +22,7 @@ from monai_surfreg.runtime.workers import allowed_threads
 
 logger = logging.getLogger(__name__)
 
-RESOLVED_OPTIONS = ("resume", "device", "precision", "checkpoint")  # those whose values a run acts on itself
+RESOLVED_OPTIONS = ("resume", "device", "precision", "checkpoint", "initial")  # those whose values a run acts on itself
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,9 @@ class Run:
             raise InputError("--resume needs the --output_dir of the run to go on with")
         hardware = _describe_hardware(device, values.get("precision"))
         settings = {"config": self.name, **self.options, **self._absolute_paths(), "ran_on": [hardware]}
-        if values.get("checkpoint") and Path(values["checkpoint"]).is_file():
-            settings["checkpoint_fingerprint"] = file_fingerprint(values["checkpoint"])
+        for name in ("checkpoint", "initial"):
+            if values.get(name) and Path(values[name]).is_file():
+                settings[f"{name}_fingerprint"] = file_fingerprint(values[name])
         folder = create_numbered_folder(self.name) if output_dir is None else Path(output_dir)
         stack.enter_context(claim_folder(folder, settings, resume))
         logger.info("Device: %s. Precision of networks: %s.", hardware["device"], hardware["precision"])

@@ -63,7 +63,9 @@ def number(
     Returns:
         The parser.
     """
-    expected = f"expected a {'whole number' if whole else 'number'} {'above' if above else 'from'} {minimum}"
+    expected = f"expected a {'whole number' if whole else 'number'}"
+    if minimum > -math.inf:
+        expected += f" {'above' if above else 'from'} {minimum}"
     if maximum < math.inf:
         expected += f" up to {maximum}"
 

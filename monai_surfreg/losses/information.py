@@ -28,7 +28,7 @@ class JointHistogramLoss(ImageLoss):
         low, high = values.detach().aminmax(dim=2, keepdim=True)
         position = (values - low) * ((self.bins - 1) / (high - low).clamp(min=1e-30))
         lower = position.detach().floor().nan_to_num_().clamp_(0, self.bins - 2)
-        return lower.long(), position - lower
+        return lower.long(), (position - lower).clamp(0, 1)  # rounding can exceed 1, and make a cell negative
 
     def against(self, fixed: Tensor) -> Comparison:
         """Return the loss against ``fixed``, as :meth:`ImageLoss.against` describes."""

@@ -1,179 +1,244 @@
-"""The affine stage."""
+"""The rigid and affine stages: a search over orientations, and then optimisation from coarse to fine."""
 
 from __future__ import annotations
 
-import itertools
-import math
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from monai_surfreg.errors import InputError
-from monai_surfreg.geometry.volume.grids import (
-    affine_matrix,
-    covering_grid,
-    field_of_view,
-    squeeze_flat,
-    transform_points,
-)
-from monai_surfreg.geometry.volume.mapping import WorldMapping, centring_affine
-from monai_surfreg.geometry.volume.sampling import matrix_to_positions, sample_image
-from monai_surfreg.losses.image_loss import ImageLoss
-from monai_surfreg.losses.information import JointHistogramLoss
-from monai_surfreg.losses.similarity import similarity_loss
+from monai_surfreg.geometry.volume.mapping import WorldMapping
+from monai_surfreg.registration.ascent import Freedom, ascend
+from monai_surfreg.registration.checks import LinearEvidence, linear_failure
+from monai_surfreg.registration.edges import MAX_INVERTED
+from monai_surfreg.registration.estimate import Estimate
+from monai_surfreg.registration.matching import COARSE, FINE, INTENSITY_POINTS, MIDDLE, Matching
 from monai_surfreg.registration.scan import Scan
-
-# Each level: voxels along the mean side of the anatomy, starts that are kept, Adam steps, and the first step's size.
-_LEVELS = ((12, 4, 25, 0.04), (22, 1, 25, 0.02), (40, 1, 20, 0.006))
-_START_ANGLES_DEG = (0, -25, 25)
-_STRETCH_PENALTY = 0.2
-_THIN_SLAB = 0.3  # thickness over width
-_LEAST_OVERLAP = 0.9  # of a tilted slab, over that of one that stays in its plane
-_LEAST_INFORMATION, _MOST_DISTORTION = 0.02, 3.0
+from monai_surfreg.registration.search import all_rotations, best_translations, likely_rotations, tilts
+from monai_surfreg.runtime.precision import strict_float32
 
 
-class _Level:
-    """Both scans at one isotropic spacing, each along its own axes."""
+class _Search(NamedTuple):
+    """How many starts are optimised, and how many of them are kept after each level."""
 
-    def __init__(self, moving: Scan, fixed: Scan, spacing: float, similarity: ImageLoss) -> None:
-        self.moving, self.fixed = (scan.on(covering_grid(scan.box, spacing, margin=1)) for scan in (moving, fixed))
-        self.images = [squeeze_flat(values) for values in (self.moving.image, self.moving.valid, self.fixed.valid)]
-        self.compare = similarity.against(squeeze_flat(self.fixed.image))
-        self.scan_grid = moving.grid
-        self.dims = 2 if fixed.grid.is_flat else 3
-
-    def loss(self, matrices: Tensor, ranking: bool = False) -> Tensor:
-        """The dissimilarity under each ``(K, N, N + 1)`` matrix from fixed to moving voxels, summed."""
-        moving, moving_mask, fixed_mask = (values.expand(len(matrices), *values.shape[1:]) for values in self.images)
-        positions = matrix_to_positions(matrices, fixed_mask.shape[2:])
-        warped, overlap = sample_image(moving, positions), sample_image(moving_mask, positions.detach(), "nearest")
-        if ranking:  # a start must not win by matching a sliver
-            return self.compare(warped * overlap, fixed_mask)
-        return self.compare(warped, overlap & fixed_mask) * len(matrices)
-
-    def overlap(self, affine: np.ndarray) -> int:
-        """How many fixed voxels the map sends into the moving field of view."""
-        return int(
-            (
-                field_of_view(self.scan_grid, self.fixed.grid.moved(affine), self.fixed.valid.device) & self.fixed.valid
-            ).sum()
-        )
-
-    def to_voxels(self, affines: np.ndarray) -> Tensor:
-        """World maps as matrices between this level's grids."""
-        matrices = np.linalg.inv(self.moving.grid.affine) @ affines @ self.fixed.grid.affine
-        return torch.tensor(matrices[:, : self.dims][..., [*range(self.dims), 3]]).to(self.fixed.image)
-
-    def to_world(self, matrices: Tensor) -> np.ndarray:
-        """Undo :meth:`to_voxels`."""
-        full = np.tile(np.eye(4), (len(matrices), 1, 1))
-        full[:, : self.dims, [*range(self.dims), 3]] = matrices.detach().cpu().numpy()
-        return self.moving.grid.affine @ full @ np.linalg.inv(self.fixed.grid.affine)
-
-    def best(self, affines: np.ndarray, count: int) -> np.ndarray:
-        """The ``count`` maps under which the scans match best."""
-        if len(affines) <= count:
-            return affines
-        losses = torch.stack([self.loss(matrix[None], ranking=True) for matrix in self.to_voxels(affines)])
-        return affines[losses.argsort(stable=True)[:count].cpu().numpy()]
-
-    def optimise(self, affines: np.ndarray, steps: int, rate: float, normal: int | None = None) -> np.ndarray:
-        """Improve each map. Changes are relative to the middle and radius of the grid, so one rate suits them all.
-
-        Args:
-            normal: an axis along which nothing is changed.
-        """
-        start = self.to_voxels(affines)
-        middle = (start.new_tensor(self.fixed.grid.shape[: self.dims]) - 1) / 2
-        identity = torch.eye(self.dims).to(start)
-        change = torch.zeros_like(start, requires_grad=True)
-
-        def matrices() -> Tensor:
-            linear = start[..., :-1] @ (identity + change[..., :-1])
-            shift = start[..., -1] + (start[..., :-1] - linear) @ middle + change[..., -1] * middle.mean()
-            return torch.cat([linear, shift[..., None]], -1)
-
-        # Adam, written out: torch.optim imports torch's compiler, which takes a second.
-        momentum, power = torch.zeros_like(start), torch.zeros_like(start)
-        for step in range(steps):
-            current = matrices()
-            stretch = current[..., :-1].mT @ current[..., :-1]
-            stretch = stretch / stretch.diagonal(dim1=1, dim2=2).mean(1)[:, None, None] - identity
-            (gradient,) = torch.autograd.grad(self.loss(current) + _STRETCH_PENALTY * stretch.square().sum(), change)
-            if normal is not None:
-                gradient[:, normal] = gradient[:, :, normal] = 0
-            direction = momentum.lerp_(gradient, 0.3) / (1 - 0.7 ** (step + 1))
-            scale = (power.lerp_(gradient.square(), 0.05) / (1 - 0.95 ** (step + 1))).sqrt() + 1e-8
-            change.data -= rate * (1 + math.cos(math.pi * step / steps)) / 2 * direction / scale
-        return self.to_world(matrices())
+    starts: int
+    kept: tuple[int, int, int]
 
 
-def _centre_of_mass(scan: Scan) -> np.ndarray:
-    mass = (scan.image if scan.mask is None else scan.image * scan.mask)[0, 0]
-    profiles = [mass.sum([other for other in range(3) if other != axis]).cpu().numpy() + 1e-9 for axis in range(3)]
-    return transform_points(
-        scan.grid.affine, [np.average(np.arange(len(profile)), weights=profile) for profile in profiles]
-    )
-
-
-def _starts(moving: Scan, fixed: Scan, normal: int | None) -> np.ndarray:
-    """The headers as they are, the fields of view centred, and the centres of mass joined under many rotations."""
-    centred = centring_affine(moving.grid, fixed.grid)
-    if fixed.grid.is_flat or normal is not None:
-        axis = fixed.grid.upright_axes[:, 2 if normal is None else normal]
-        turns = Rotation.from_rotvec(np.outer(_START_ANGLES_DEG, axis), degrees=True)
-    else:
-        turns = Rotation.from_rotvec(list(itertools.product(_START_ANGLES_DEG, repeat=3)), degrees=True)
-    source, target = _centre_of_mass(fixed), _centre_of_mass(moving)
-    joined = [affine_matrix(turn, target - turn @ source) for turn in centred[:3, :3] @ turns.as_matrix()]
-    return np.stack([centred, *joined, *([] if fixed.grid.is_flat else [np.eye(4)])])
-
-
-def _spacing(moving: Scan, fixed: Scan, side: int) -> float:
-    smaller, larger = sorted(scan.box.mean_extent for scan in (moving, fixed))
-    return max(max(smaller, larger / 2) / (2 * side if fixed.grid.is_flat else side), fixed.grid.spacing.min())
-
-
-def _check_alignment(moving: Scan, fixed: Scan, affine: np.ndarray) -> None:
-    """Refuse a map under which one scan says next to nothing about the other, or that distorts absurdly."""
-    level = _Level(moving, fixed, _spacing(moving, fixed, _LEVELS[1][0]), JointHistogramLoss(bins=8))
-    information = -float(level.loss(level.to_voxels(affine[None])))
-    stretches = np.linalg.svd(affine[:3, :3], compute_uv=False)
-    if not (information > _LEAST_INFORMATION and stretches[0] < _MOST_DISTORTION * stretches[-1]):
-        raise InputError(
-            "the scans could not be aligned; check that they show the same anatomy, that both or neither are "
-            "skull-stripped, and that their headers are right. Across contrasts, use --similarity mi or mind"
-        )
-
-
-def align_affine(moving: Scan, fixed: Scan, similarity: str | ImageLoss = "lncc") -> np.ndarray:
-    """The 4x4 map from fixed to moving millimetres under which the scans match best. Unrelated scans are refused."""
-    levels = [_Level(moving, fixed, _spacing(moving, fixed, side), similarity_loss(similarity)) for side, *_ in _LEVELS]
-    extent = np.ptp(fixed.box.corners @ fixed.box.upright_axes, axis=0)
-    # One thin slab can tilt out of another until only a strip is compared, so a search in its plane competes.
-    is_slab = not fixed.grid.is_flat and extent.min() < _THIN_SLAB * np.median(extent)
-    found = []
-    for normal in (None, int(extent.argmin()))[: 1 + is_slab]:
-        affines = _starts(moving, fixed, normal)
-        with torch.enable_grad():
-            for level, (_, count, steps, rate) in zip(levels, _LEVELS, strict=True):
-                affines = level.optimise(level.best(affines, count), steps, rate, normal)
-        found.append(affines[0])
-    tilts_away = is_slab and levels[-1].overlap(found[0]) < _LEAST_OVERLAP * levels[-1].overlap(found[1])
-    affine = found[1] if tilts_away else levels[-1].best(np.stack(found), 1)[0]
-    _check_alignment(moving, fixed, affine)
-    return affine
+_NARROW, _WIDE = _Search(16, (4, 3, 3)), _Search(48, (10, 4, 4))
+_WIDE_ROTATIONS = 500  # no orientation is much more than 20 degrees from one of them
+_SCALES = {1.0: 0.5, 0.85: 0.25, 1.18: 0.25}  # that an affine search tries, each with its share of the starts
+_OTHER_SIZE = (1.35, 2.0)  # scans whose sizes differ by such a ratio, as an infant's and an adult's, try that too
+_SEARCH_POINTS = 2000  # edges that the search places
+_LEVELS = ((COARSE, 600, 14), (MIDDLE, 1500, 14), (FINE, 4000, 10))  # each with its edge points and its steps
+_POLISH_POINTS = 6000  # edges in the last steps
+_FIRST_STEP = 0.5  # in voxels of the level
+_CLEAR_SUPPORT = (0.35, 0.6, 0.7), (0.2, 0.3, 0.8)  # rivals, and the support at each that needs no wider search
+_ROUND_RIVAL = 0.5  # above this, the anatomy is so round that the best map may have stopped short
+_MAX_RESTARTS, _RESTART_TILT_DEG, _MIN_RESTART_GAIN = 3, 12, 0.03  # it is then tilted, while its score gains that share
+_DETAIL_OFFSET = 0.2  # added to the detail as a factor on a score, since a rough map shows little of it
+_RIVAL_DISTANCE = 0.2  # from which two maps are different answers, as a share of the anatomy's size
+_HEADER_COSINE = 0.8  # a map that turns by less than this angle, 37 degrees, is what the headers suggest
+_HEADER_BONUS, _FINAL_HEADER_BONUS = 1.1, 1.02  # factors on its score, to stay in the search and to win a tie
+# The factor where the object is symmetric, or a thin slab, which is its mirror image when it is turned over.
+_SYMMETRIC_HEADER_BONUS = 1.3
+_SYMMETRIC_EDGES = 0.6, 0.95  # it is symmetric if another map's edges agree this well, and by this share of the best
+_MAX_RIGID_STRETCH = 1.12  # beyond this, no rigid map is tried as the simpler explanation
+_MIN_RESCAN_DETAIL = 0.3  # nor below this in one contrast, where two scans of one person agree far better
+# An affine map must beat the rigid one by the first share in both measures, or by the second in edges alone.
+_MIN_AFFINE_GAIN, _CLEAR_AFFINE_GAIN = 0.02, 0.08
+_MIN_POLISHED_SHARE = 0.8  # of the score; below it mutual information has gone astray, as it can in a binary image
+_KEEP_SHARE = 0.998  # the start is kept exactly if it scores this share of the optimised map
 
 
 @dataclass(frozen=True)
 class LinearStage:
-    """The ``affine`` stage."""
+    """Finds a rigid or affine map from any orientation and offset, across contrasts and fields of view.
 
-    similarity: str = "lncc"
+    Attributes:
+        rigid: allow only rotation and translation.
+        search: look everywhere. If false, the incoming mapping is only improved.
+        prefer_rigid: give a rigid map where the scans do not justify an affine one, as for one person.
+    """
 
-    def __call__(self, moving: Scan, fixed: Scan, mapping: WorldMapping) -> WorldMapping:
-        """See :func:`align_affine`."""
-        return WorldMapping(align_affine(moving, fixed, self.similarity), fixed.grid)
+    rigid: bool = False
+    search: bool = True
+    prefer_rigid: bool = True
+
+    @strict_float32()
+    def __call__(self, moving: Scan, fixed: Scan, mapping: Estimate) -> Estimate:
+        """The linear map, with its :class:`LinearEvidence` and the verdict on it."""
+        matching = Matching(moving, fixed)
+        start = matching.to_frames(np.eye(4) if self.search and not fixed.grid.is_flat else mapping.affine)
+        if self.rigid:
+            start = matching.nearest_rigid(start)
+        found, rival = (
+            self._search(matching, start) if self.search else (self._optimise(matching, start, (1, 1, 1)), 0.0)
+        )
+        best = torch.cat([self._polish(matching, found[:1]), found[:1]])
+        polished, unpolished = _overall(matching, best)
+        both = torch.cat([best[:1] if polished > _MIN_POLISHED_SHARE * unpolished else best[1:], start])
+        edges, information = matching.edges(both), matching.information(both)
+        stays = int(edges[1] >= _KEEP_SHARE * edges[0] and information[1] >= _KEEP_SHARE * information[0])
+        affine, evidence = matching.to_world(both[stays]), _evidence(matching, both[stays : stays + 1], rival)
+        failure = linear_failure(affine, evidence, matching.sizes)
+        return mapping.followed_by(WorldMapping(affine, fixed.grid), failure, **evidence._asdict())
+
+    def _search(self, matching: Matching, start: Tensor) -> tuple[Tensor, float]:
+        """The best distinct maps, and the second's score over the first's. Only doubt costs a wide search."""
+        found, rival = start, 0.0
+        for search in (_NARROW, _WIDE):
+            rotations = (
+                likely_rotations(matching.dims) if search is _NARROW else all_rotations(matching.dims, _WIDE_ROTATIONS)
+            )
+            starts = torch.cat([found, *_starts(matching, rotations, search.starts, self.rigid)])
+            found, rival = _rank(matching, self._optimise(matching, starts, search.kept))
+            evidence = _evidence(matching, found[:1], rival)
+            is_clear = evidence.support > np.interp(rival or 1, *_CLEAR_SUPPORT)
+            if is_clear and not linear_failure(np.eye(4), evidence, matching.sizes):
+                break
+        return self._settle(matching, found[:1]) if not 0 < rival < _ROUND_RIVAL else found, rival
+
+    def _settle(self, matching: Matching, best: Tensor) -> Tensor:
+        """Start again from tilts of the best map while that helps: a round head turns only slowly under a gradient."""
+        for _ in range(_MAX_RESTARTS):
+            starts = torch.cat([best, matching.turned(best, tilts(matching.dims, _RESTART_TILT_DEG))])
+            both = torch.cat([best, self._optimise(matching, starts, (1, 1))])
+            earlier, later = _overall(matching, both).tolist()
+            best = both[1:] if later > earlier else best
+            if later < (1 + _MIN_RESTART_GAIN) * earlier:
+                break
+        return best
+
+    def _optimise(self, matching: Matching, matrices: Tensor, kept: tuple[int, ...]) -> Tensor:
+        """Take maps through as many of the finest levels as ``kept`` has numbers, and keep so many after each."""
+        for (level, count, steps), keep in zip(_LEVELS[-len(kept) :], kept, strict=True):
+            freedom: Freedom = "rigid" if self.rigid else "similarity" if level == COARSE else "affine"
+            score, spacing = partial(matching.edges, level=level, count=count), matching.spacings[level]
+            matrices = ascend(
+                score, matrices, matching.points[level].first(count), freedom, steps, _FIRST_STEP * spacing
+            )
+            # Judged on more points and finer edges than they were fitted to, where a chance match fades.
+            judge = {"level": min(level + 1, FINE), "count": 4 * count}
+            scores = matching.edges(matrices, **judge) * (matching.detail(matrices, **judge) + _DETAIL_OFFSET)
+            chosen = _best_distinct(matching, matrices, scores, keep, _RIVAL_DISTANCE * matching.size)
+            if level == COARSE:  # which cannot yet tell a brain's outline from the scalp's
+                chosen = sorted({*chosen, *_best_distinct(matching, matrices, scores, keep, spacing)})
+            matrices = matrices[chosen]
+        return matrices
+
+    def _polish(self, matching: Matching, matrix: Tensor) -> Tensor:
+        """Finish with mutual information, since an edge does not lie in quite the same place in every contrast."""
+        edges, reach = partial(matching.edges, count=_POLISH_POINTS), _FIRST_STEP * matching.spacings[FINE]
+        improve = partial(ascend, points=matching.points[FINE].first(_POLISH_POINTS))
+
+        def rigid_by_information(start: Tensor) -> Tensor:
+            return improve(
+                partial(matching.information, count=INTENSITY_POINTS),
+                start,
+                freedom="rigid",
+                steps=24,
+                reach=1.5 * reach,
+            )
+
+        if self.rigid:
+            return rigid_by_information(matrix)
+        affine = improve(
+            lambda maps: edges(maps) * matching.information(maps), matrix, freedom="affine", steps=10, reach=reach / 2
+        )
+        if not (self.prefer_rigid and _may_be_one_person(matching, affine)):
+            return affine
+        rigid = improve(edges, matching.nearest_rigid(affine), freedom="rigid", steps=8, reach=reach)
+        with_affine, with_rigid = matching.edges(torch.cat([affine, rigid])).tolist()
+        gain = (with_affine - with_rigid) / max(1 - with_rigid, 1e-6)
+        if gain > _CLEAR_AFFINE_GAIN:
+            return affine
+        rigid = rigid_by_information(rigid)
+        with_affine, with_rigid = matching.information(torch.cat([affine, rigid]), INTENSITY_POINTS).tolist()
+        return affine if gain > _MIN_AFFINE_GAIN and with_affine > (1 + _MIN_AFFINE_GAIN) * with_rigid else rigid
+
+
+def _may_be_one_person(matching: Matching, affine: Tensor) -> bool:
+    if torch.linalg.svdvals(affine[0, :-1, :-1]).log().abs().max().exp() > _MAX_RIGID_STRETCH:
+        return False
+    return matching.inverted(affine) > MAX_INVERTED or float(matching.detail(affine)) > _MIN_RESCAN_DETAIL
+
+
+def _evidence(matching: Matching, matrix: Tensor, rival: float) -> LinearEvidence:
+    return LinearEvidence(
+        float(matching.edges(matrix)),
+        float(matching.detail(matrix)),
+        matching.coverage(matrix),
+        matching.overlap(matrix),
+        rival,
+    )
+
+
+def _starts(matching: Matching, rotations: np.ndarray, count: int, rigid: bool) -> list[Tensor]:
+    points, turns = (
+        matching.points[COARSE].first(matching.scaled(_SEARCH_POINTS)),
+        matching.rotations_in_frames(rotations),
+    )
+    scales, ratio, starts = dict(_SCALES), max(matching.sizes) / matching.size, []
+    if _OTHER_SIZE[0] < ratio < _OTHER_SIZE[1]:
+        scales[ratio] = min(_SCALES.values())
+    for scale, share in ({1.0: 1.0} if rigid else scales).items():
+        matrices, scores = best_translations(points, matching.targets[COARSE], scale * turns)
+        starts.append(
+            matrices[_best_distinct(matching, matrices, scores, round(share * count), 2 * matching.spacings[COARSE])]
+        )
+    return starts
+
+
+def _follows_headers(matching: Matching, matrices: Tensor) -> Tensor:
+    upright, linear = matching.rotations_in_frames(np.eye(matching.dims)[None]), matrices[:, :-1, :-1]
+    trace = (linear * upright).sum((1, 2)) / linear.square().sum(1).mean(1).sqrt()
+    return (trace - matching.dims + 2) / 2 > _HEADER_COSINE
+
+
+def _best_distinct(matching: Matching, matrices: Tensor, scores: Tensor, count: int, distance: float) -> list[int]:
+    """The indices of up to ``count`` maps, the best first, none within ``distance`` of a better one."""
+    scores = torch.where(_follows_headers(matching, matrices), _HEADER_BONUS * scores, scores)
+    order = scores.nan_to_num(-1).argsort(descending=True, stable=True)[: 8 * count]
+    near, kept = (matching.distances(matrices[order]) < distance).cpu().numpy(), [0]
+    for index in range(1, len(order)):
+        if not near[index, kept].any():
+            kept.append(index)
+    return order[kept[:count]].tolist()
+
+
+def _overall(matching: Matching, matrices: Tensor) -> Tensor:
+    """The geometric mean of three measures, of which only the first was optimised."""
+    measures = torch.stack([measure(matrices) for measure in (matching.edges, matching.detail, matching.information)])
+    return measures.clamp(min=1e-6).prod(0) ** (1 / 3)
+
+
+def _rank(matching: Matching, matrices: Tensor) -> tuple[Tensor, float]:
+    """The maps, the best first, and the score of the second over that of the first."""
+    scores = _overall(matching, matrices)
+    edges = matching.edges(matrices)
+    is_symmetric = edges > max(_SYMMETRIC_EDGES[0], _SYMMETRIC_EDGES[1] * float(edges.max()))
+    bonus = torch.full_like(scores, _SYMMETRIC_HEADER_BONUS if matching.is_thin else _FINAL_HEADER_BONUS)
+    bonus = bonus.masked_fill(is_symmetric, _SYMMETRIC_HEADER_BONUS)
+    scores = torch.where(_follows_headers(matching, matrices), bonus * scores, scores)
+    order = scores.argsort(descending=True, stable=True)
+    return matrices[order], float(scores[order[1]] / scores[order[0]]) if len(order) > 1 else 0.0
+
+
+@dataclass(frozen=True)
+class LinearCheck:
+    """The verdict of a linear stage without its map, for a refinement that no such stage comes before.
+
+    Attributes:
+        search: as for :class:`LinearStage`.
+    """
+
+    search: bool
+
+    def __call__(self, moving: Scan, fixed: Scan, mapping: Estimate) -> Estimate:
+        """The same mapping, with the evidence that the scans are related, or the failure if they are not."""
+        found = LinearStage(search=self.search, prefer_rigid=False)(moving, fixed, mapping)
+        return mapping.followed_by(mapping, found.failure, **found.evidence)

@@ -1,114 +1,139 @@
-"""The refinement stage: optimising the field of one pair, from coarse to fine."""
+"""The refinement stage, which deforms only as far as the scans justify.
+
+A stiff, smooth deformation comes first, since it is safe in any contrast. It is loosened if that clearly helps. Every
+voxel is then set free only if the scans turn out to have one contrast, and that is kept only if a measure which it
+did not optimise has risen.
+"""
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from monai_surfreg.geometry import compose_fields, gaussian_smooth, resize_field, resize_image, warp_image
-from monai_surfreg.geometry.volume.grids import covering_grid, squeeze_flat
-from monai_surfreg.geometry.volume.jacobian import central_differences, remove_folds
+from monai_surfreg.geometry import compose_fields
+from monai_surfreg.geometry.volume.jacobian import remove_folds
 from monai_surfreg.geometry.volume.mapping import WorldMapping, lift_field
-from monai_surfreg.geometry.volume.separable import local_mean, sample_lattice
 from monai_surfreg.losses.correlation import LocalCorrelationLoss
-from monai_surfreg.losses.image_loss import ImageLoss
 from monai_surfreg.losses.similarity import similarity_loss
+from monai_surfreg.registration.checks import folding_failure
+from monai_surfreg.registration.edges import MAX_INVERTED, inverted_share
+from monai_surfreg.registration.elastic import FURTHER, LOOSE, STIFF, ElasticFit
+from monai_surfreg.registration.estimate import Estimate
+from monai_surfreg.registration.greedy import WINDOW, Greedy
+from monai_surfreg.registration.matching import Matching
+from monai_surfreg.registration.overlay import Overlay, shared_grid
 from monai_surfreg.registration.scan import Scan
+from monai_surfreg.runtime.precision import strict_float32
 
-_MARGIN = 3
-_BETAS = (0.6, 0.95)
-_LOCAL_FLOOR, _GLOBAL_FLOOR = 0.8, 0.2
-_WINDOW = 3
+# Gains in the agreement of edges. Up to the first, two scans of one rigid head would give as much, and nothing is
+# deformed. From the second, the deformation is taken whole.
+_GAINS = 0.025, 0.06
+_GAINS_ACROSS_CONTRASTS = 0.075, 0.115  # as shares of the agreement, since edges can then slip by a layer of tissue
+_MOSTLY = 0.55  # from this share of it, the scans count as differing in shape
+_LOOSE_GAIN = 0.035  # by which a loose deformation must beat the stiff one
+_LARGE_MOTION = 0.02  # in one contrast, it is tried if the stiff one moves the anatomy by this share of its size
+_BLURRY_STIFFNESS = 3.0  # a factor on the stiffness where a scan is blurry
+# Fine detail must raise the mutual information by the first share, plus the second times that of inverted edges.
+_MIN_DETAIL_GAIN, _GAIN_PER_INVERTED = 0.015, 3.0
+_MIN_DETERMINANT = 0.06  # of the Jacobian; a field that comes nearer to folding does fold on some other grid
+_LOCAL_CHANGE_AGREEMENT = 0.8  # from which fine detail is sought although the smooth deformation gained little
+_CLOSE_AGREEMENT = 0.7  # from here little is left to find, and coarse levels would only do harm
+_FINISHING = Greedy(levels=((1.0, 12),), step=0.6, step_smoothing=1.3)
+
+FROM_SMOOTH = Greedy()
+# A network leaves only fine detail to find.
+AFTER_NETWORK = Greedy(levels=((0.5, 25), (1.0, 20)), max_voxels=120**3, step=0.5)
 
 
 @dataclass(frozen=True)
 class Refinement:
-    """Greedy optimisation: small smooth steps along the similarity's gradient, each composed onto the field.
+    """Optimises the deformation of one pair.
 
     Attributes:
-        iterations: at each level. The last has the finest grid, and each before it half the resolution of the next.
-        most_voxels: in the finest grid, which is never finer than the fixed scan.
-        step: the length of a step, in voxels of its level.
-        step_smoothing: sigma of the Gaussian on each step, in the same voxels. By default 1 for local
-            correlation, and 2 for the other similarities, whose gradients are noisier.
-        field_smoothing: sigma of the Gaussian on the field after each step. More gives a stiffer result.
+        similarity: what the fine detail is fitted by, if there is any. None chooses ``"lncc"`` for one contrast
+            and ``"mi"`` for two. With ``"mi"`` there is the smooth deformation, and local correlation after it only
+            if a curve of intensities turns one contrast into the other.
+        smoothness: above 1 for a stiffer field, and below 1 for a looser one.
+        greedy: the settings for the fine detail.
     """
 
-    iterations: tuple[int, ...] = (25, 30, 10)
-    most_voxels: int = 80**3
-    step: float = 0.5
-    step_smoothing: float | None = None
-    field_smoothing: float = 0.5
-    similarity: str = "lncc"
+    similarity: str | None = None
+    smoothness: float = 1.0
+    greedy: Greedy = FROM_SMOOTH
 
-    def __call__(self, moving: Scan, fixed: Scan, mapping: WorldMapping) -> WorldMapping:
-        """The mapping, improved and free of folds."""
-        loss = LocalCorrelationLoss(_WINDOW) if self.similarity == "lncc" else similarity_loss(self.similarity)
-        side = self.most_voxels ** (1 / (2 if fixed.grid.is_flat else 3))
-        grid = covering_grid(fixed.box, max(fixed.box.mean_extent / side, fixed.grid.spacing.min()), _MARGIN)
-        moving, fixed = moving.on(grid.moved(mapping.affine)), fixed.on(grid)
-        images = [squeeze_flat(values).float() for values in (moving.image, moving.valid, fixed.image, fixed.valid)]
-        shape = images[0].shape[2:]
-        initial = squeeze_flat(mapping.deformation_on(grid))[:, : len(shape)].to(images[0])
-        if (
-            mapping.field is not None
-        ):  # only what is left is optimised, so smoothing cannot wear down the network's field
-            images[:2] = warp_image(images[0], initial), warp_image(images[1], initial, fill=0)
-        field = torch.zeros_like(initial)
-        for level, count in enumerate(self.iterations, 1 - len(self.iterations)):
-            size = [math.ceil(full * 2.0**level) for full in shape]
-            level_images = [resize_image(values, size, antialias=True) for values in images]
-            field = self._optimise(resize_field(field, size), count, loss, *level_images)
-        field = field if mapping.field is None else compose_fields(initial, field)
-        return WorldMapping(mapping.affine, grid, lift_field(remove_folds(field)))
+    @strict_float32()
+    def __call__(self, moving: Scan, fixed: Scan, mapping: Estimate) -> Estimate:
+        """The mapping, improved and free of folds, with the ``similarity`` and the final ``agreement`` as evidence."""
+        grid = shared_grid(moving, fixed, mapping.affine, self.greedy.max_voxels)
+        overlay = Overlay.of(moving, fixed, mapping.affine, grid)
+        earlier = None if mapping.field is None else overlay.field_of(mapping, grid)
+        if earlier is None:
+            smooth, share = self._fit_smooth(moving, fixed, mapping.affine, overlay)
+            field = overlay.field_of(smooth, grid)
+        else:  # only what is left is optimised, so that smoothing cannot wear down a network's field
+            overlay, field, share = overlay.warped(earlier), torch.zeros_like(earlier), 1.0
+        field, similarity, agreement = self._fit_detail(overlay, field, share)
+        field = lift_field(remove_folds(field if earlier is None else compose_fields(earlier, field), _MIN_DETERMINANT))
+        evidence = {"similarity": similarity, "agreement": agreement}
+        return mapping.followed_by(WorldMapping(mapping.affine, grid, field), folding_failure(field), **evidence)
 
-    def _optimise(
-        self,
-        field: Tensor,
-        count: int,
-        similarity: ImageLoss,
-        moving: Tensor,
-        moving_mask: Tensor,
-        fixed: Tensor,
-        fixed_mask: Tensor,
-    ) -> Tensor:
-        compare = similarity.against(fixed)
-        # A window that reaches into a lesion, or out of the field of view, is not to be trusted.
-        moving_mask, fixed_mask = (mask * local_mean(mask, _WINDOW) ** 8 for mask in (moving_mask, fixed_mask))
-        sigma = self.step_smoothing or (1.0 if isinstance(similarity, LocalCorrelationLoss) else 2.0)
+    def _fit_smooth(
+        self, moving: Scan, fixed: Scan, affine: np.ndarray, overlay: Overlay
+    ) -> tuple[WorldMapping, float]:
+        """The smooth deformation, and the share of it that the scans justify."""
+        matching = Matching(moving, fixed)
+        elastic = ElasticFit(matching, affine)
+        best = elastic.fit(STIFF, self.smoothness * (_BLURRY_STIFFNESS if matching.is_blurry else 1))
+        undeformed = elastic.agreement(elastic.at_rest)
+        has_two_contrasts = bool(inverted_share(*elastic.edges(best)) > MAX_INVERTED)
+        limits = np.multiply(_GAINS_ACROSS_CONTRASTS, max(undeformed, 0.4)) if has_two_contrasts else _GAINS
 
-        def gradient_at(warped: Tensor, mask: Tensor) -> Tensor:
-            with torch.enable_grad():
-                (pull,) = torch.autograd.grad(compare(warped.requires_grad_(), mask), warped)
-            return gaussian_smooth(torch.cat(central_differences(warped.detach()), 1).mul_(pull.mul_(mask)), sigma)
+        def justified(displacement: Tensor) -> float:
+            gain = (elastic.agreement(displacement) - undeformed) / np.clip(self.smoothness, 0.01, 1)
+            return float(np.interp(gain, limits, (0, 1)))
 
-        # Adam would take full steps on the faintest gradient. Ours shrink once it is below that of a slight shift.
-        dims = field.shape[1]
-        slight = gradient_at(sample_lattice(fixed, fixed.shape[2:], [1] * dims, [0.5] * dims), fixed_mask)
-        floor = gaussian_smooth(slight.square_().sum(1, keepdim=True), 1.0)
-        floor = _LOCAL_FLOOR * floor + _GLOBAL_FLOOR * floor.mean() + 1e-30
-        momentum, power = torch.zeros_like(field), torch.zeros_like(fixed)
-        for done in range(count):
-            if done % 10 == 0:  # past the grid the image only repeats its edge, which would draw the field ever further
-                mask = fixed_mask * warp_image(moving_mask, field, fill=0)
-            gradient = gradient_at(warp_image(moving, field), mask)
-            momentum.lerp_(gradient, max(1 - _BETAS[0], 1 / (done + 1)))
-            power.lerp_(gradient.square_().sum(1, keepdim=True), max(1 - _BETAS[1], 1 / (done + 1)))
-            scale = (power + floor).rsqrt_().mul_(-self.step)
-            field = gaussian_smooth(_compose_small(field, momentum * scale), self.field_smoothing)
-        return field
+        if not matching.is_blurry and justified(best) > _MOSTLY:
+            agreement = elastic.agreement(best)
+            is_large = bool(best.norm(dim=1).mean() > _LARGE_MOTION * matching.size)
+            if (has_two_contrasts or is_large) and agreement < _CLOSE_AGREEMENT and overlay.counterparts() is None:
+                loose = elastic.fit(LOOSE, self.smoothness)
+                if elastic.agreement(loose) > agreement + _LOOSE_GAIN:
+                    return elastic.to_mapping(loose), 1.0
+            if has_two_contrasts:  # fine detail seldom follows then
+                best = elastic.fit(FURTHER, self.smoothness, best)
+        return elastic.to_mapping(best), justified(best)
 
-
-# A network leaves only fine detail to find, so the coarsest level gives way to a finer one.
-AFTER_NETWORK = Refinement(iterations=(25, 20), most_voxels=120**3)
-
-
-def _compose_small(field: Tensor, step: Tensor) -> Tensor:
-    """``compose_fields`` to first order, which is enough for a fraction of a voxel and needs no sampling."""
-    composed = field + step
-    for slope, along in zip(central_differences(field), step.split(1, 1), strict=True):
-        composed.addcmul_(slope, along)
-    return composed
+    def _fit_detail(self, overlay: Overlay, smooth: Tensor, justified: float) -> tuple[Tensor, str, float]:
+        """The field with as much fine detail as is justified, the similarity, and the agreement of edges."""
+        field = justified * smooth
+        warped = overlay.warped(field)
+        if (shared := warped.counterparts()) is not None:
+            overlay, warped = (pair._replace(fixed_mask=pair.fixed_mask * shared) for pair in (overlay, warped))
+        before = warped.compare()
+        similarity = self.similarity or ("lncc" if before.inverted <= MAX_INVERTED else "mi")
+        unchanged, inverted, target = (field, similarity, before.agreement), before.inverted, overlay
+        # Scans with no broad deformation may still differ in one place, but then they match closely elsewhere.
+        if justified < _MOSTLY and before.agreement < _LOCAL_CHANGE_AGREEMENT:
+            return unchanged
+        if similarity == "mi":
+            target = overlay._replace(moving=warped.in_fixed_contrast(overlay.moving))
+            if (inverted := target.warped(field).compare().inverted) > MAX_INVERTED:
+                return unchanged
+        is_close = before.agreement > _CLOSE_AGREEMENT and self.greedy != AFTER_NETWORK
+        greedy = _FINISHING if is_close or similarity == "mi" else self.greedy
+        greedy = replace(greedy, field_smoothing=greedy.field_smoothing * self.smoothness**0.5)
+        loss = LocalCorrelationLoss(WINDOW) if similarity in ("lncc", "mi") else similarity_loss(similarity)
+        detailed = greedy(target, smooth, loss)
+        after = overlay.warped(detailed).compare()
+        gain = after.information / max(before.information, 1e-6) - 1
+        needed = _MIN_DETAIL_GAIN + (0 if similarity == "mind" else _GAIN_PER_INVERTED * inverted)
+        if not (gain > needed * min(self.smoothness, 1) and after.agreement > before.agreement):
+            return unchanged
+        # Where the gain is small beside what still disagrees, the detail was partly fitted to noise.
+        if (share := gain / max(1 - after.agreement, 1e-3)) < 1:
+            detailed = field.lerp(detailed, share)
+            after = overlay.warped(detailed).compare()
+        return detailed, similarity, after.agreement

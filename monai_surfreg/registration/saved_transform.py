@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from monai_surfreg.geometry.volume.volume import Volume
 from monai_surfreg.io.meshes import move_mesh
 from monai_surfreg.io.placement import check_placement
 from monai_surfreg.io.points import move_points
-from monai_surfreg.io.transforms import read_itk_affine, read_transform
+from monai_surfreg.io.transforms import MATRIX_NAME, read_itk_affine, read_transform
 from monai_surfreg.io.volumes import declares_labels, read_labels, read_volume, write_volume
 
 
@@ -56,6 +57,13 @@ def _chain(steps: Sequence[np.ndarray | Volume]) -> WorldMapping:
     return mapping
 
 
+def _is_part_of(matrix: Path, field: Path) -> bool:
+    """Whether a matrix is the one that a registration wrote beside its field, or a copy of it."""
+    own = field.with_name(MATRIX_NAME)
+    is_result = field.name in ("warp.nii.gz", "inverse_warp.nii.gz") and field.with_name("qc.png").is_file()
+    return is_result and own.is_file() and matrix.is_file() and filecmp.cmp(matrix, own, shallow=False)
+
+
 class SavedTransform:
     """Pulls images onto a field's grid, and pushes points and meshes off it: they travel in opposite directions.
 
@@ -89,17 +97,20 @@ class SavedTransform:
             raise InputError("--warp is missing; give a warp.nii.gz, or ANTs' files as --warp and --affine")
         if invert_affine and affine is None:
             raise InputError("--invert_affine needs --affine")
+        if warp is not None and affine is not None and _is_part_of(Path(affine), Path(warp)):
+            raise InputError(f"{warp} already holds {affine}, which would be applied twice; leave --affine out")
         steps = [] if warp is None else read_transform(warp)
         if affine is not None:
             matrix = read_itk_affine(affine)
             steps = [np.linalg.inv(matrix), *steps] if invert_affine else [*steps, matrix]
         self.mapping = _chain(steps)
         self.has_affine = not all(isinstance(step, Volume) for step in steps)
+        self.is_foreign = self.has_affine and (warp is not None or Path(str(affine)).name != MATRIX_NAME)
         self.is_flat = np.array_equal(self.mapping.affine[2], (0, 0, 1, 0)) and self.mapping.grid.is_flat
         given = read_volume(reference) if reference else None
         for volume in (*steps, given):
             if isinstance(volume, Volume):
-                check_placement(volume, strict=self.has_affine)
+                check_placement(volume, strict=self.is_foreign)
         self.reference = given or (steps[0] if isinstance(steps[0], Volume) else None)
 
     def move(self, case: Case) -> dict[str, Any]:
@@ -129,7 +140,7 @@ class SavedTransform:
             raise InputError(f"{source} is a label map, whose ids must not be interpolated; give it as --label")
         else:
             image = read_labels(source) if kind == "label" else read_volume(source, self.fill or 0)
-            check_placement(image, strict=self.has_affine)
+            check_placement(image, strict=self.is_foreign)
             fill = self.fill if kind == "image" else None
             write_volume(target, image.warped_by(self.reference.field_of(self.mapping), fill=fill))
         return {"input": source, "output": str(target)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from monai_surfreg.errors import InputError
 from monai_surfreg.geometry.volume.grids import Grid, affine_matrix, field_of_view, resample_to_grid
 from monai_surfreg.geometry.volume.volume import Volume
 
-ROBUST_PERCENTILES = (0.5, 99.5)
+ROBUST_PERCENTILES = (0.5, 99.5)  # of the foreground, between which intensities are scaled
 
 
 def scale_intensity(image: Tensor, percentiles: Sequence[float] = ROBUST_PERCENTILES) -> Tensor:
@@ -34,20 +35,29 @@ def scale_intensity(image: Tensor, percentiles: Sequence[float] = ROBUST_PERCENT
     return (image.float() - low).div_(high - low).clamp_(0, 1).mul_(inside)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scan:
-    """Plain ``(1, 1, *grid.shape)`` tensors: the image in [0, 1], and label ids and a boolean mask if there are any."""
+    """A scan as plain ``(1, 1, *grid.shape)`` tensors.
+
+    Attributes:
+        grid: where it lies.
+        image: in [0, 1].
+        label: label ids, if it has any.
+        mask: true where it is to be matched; None for everywhere.
+        derived: what one stage has computed from it, for the next.
+    """
 
     grid: Grid
     image: Tensor
     label: Tensor | None = None
     mask: Tensor | None = None
+    derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def from_volumes(
         cls, volumes: Mapping[str, Volume], percentiles: Sequence[float] = ROBUST_PERCENTILES, device: Any = None
     ) -> Scan:
-        """From what :func:`load_scan` returns."""
+        """The scan in what :func:`load_scan` returns, on a ``device``, with two ``percentiles`` mapped to 0 and 1."""
         tensors = {key: volume.batch.to(device) for key, volume in volumes.items()}
         mask = tensors["mask"] > 0 if "mask" in tensors else None
         return cls(volumes["image"].grid, scale_intensity(tensors["image"], percentiles), tensors.get("label"), mask)
@@ -60,12 +70,20 @@ class Scan:
     @cached_property
     def box(self) -> Grid:
         """The smallest part of the grid that holds all of the foreground."""
-        occupied = [
-            self.image[0, 0].amax([other for other in range(3) if other != axis]).nonzero() for axis in range(3)
-        ]
+        return self._box_around(self.image)
+
+    @cached_property
+    def matched_box(self) -> Grid:
+        """The same for the foreground within the mask."""
+        return self.box if self.mask is None else self._box_around(self.image * self.mask)
+
+    def _box_around(self, image: Tensor) -> Grid:
+        occupied = [image[0, 0].amax([other for other in range(3) if other != axis]).nonzero() for axis in range(3)]
+        if not len(occupied[0]):
+            raise InputError("a scan holds only background where it is to be matched; check it and its mask")
         first, last = np.array([(int(indices[0]), int(indices[-1])) for indices in occupied]).T
-        least = np.minimum(self.grid.shape, 2)
-        return Grid(tuple(np.maximum(last - first + 1, least).tolist()), self.grid.affine @ affine_matrix(1, first))
+        shape = np.maximum(last - first + 1, np.minimum(self.grid.shape, 2))
+        return Grid(tuple(shape.tolist()), self.grid.affine @ affine_matrix(1, first))
 
     def on(self, grid: Grid) -> Scan:
         """This scan on another grid. Its edge is repeated outside its field of view, and the mask is false there."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,10 @@ from torch import Tensor
 from monai_surfreg.cohorts.scans import load_scan
 from monai_surfreg.errors import InputError
 from monai_surfreg.geometry.volume.grids import Grid, affine_matrix, squeeze_flat
-from monai_surfreg.registration.linear import align_affine
+from monai_surfreg.registration.estimate import Estimate
+from monai_surfreg.registration.linear import LinearStage
 from monai_surfreg.registration.scan import ROBUST_PERCENTILES, Scan
+from monai_surfreg.registration.stages import is_linear, is_rigid
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,9 @@ class WorkingSpace:
             stored, which is what the SymTrans authors did.
         percentiles: the foreground intensities that become 0 and 1.
         stages: the model's default stages.
-        similarity: what the affine and refinement stages optimise.
+        similarity: what the network was trained on, for the record.
         unfold: whether any folds in the network's field are smoothed away.
-        second_pass: whether the network looks twice, the second time from the broad part of its first field.
+        second_pass: whether the network runs a second pass, from its smoothed first field.
         template: a coarse mean of aligned training scans over the working grid, if training aligned them.
     """
 
@@ -68,22 +70,23 @@ class WorkingSpace:
         )
         return Grid(centred.shape, centred.affine @ affine_matrix(1, 0.5 * alike))
 
-    def aligned_to(self, scan: Scan) -> Grid:
-        """The working grid where it makes the scan look like the template; centred if there is none."""
-        centred = self.centred_on(scan.grid)
+    def align(self, scan: Scan, rigid: bool = False) -> Estimate:
+        """Lay the working grid over a scan where it makes it look like the template; centred if there is none.
+
+        Args:
+            scan: any scan with the model's dimensions.
+            rigid: allow only rotation and translation.
+
+        Returns:
+            The alignment and the verdict on it. The working grid in the scan is its ``grid`` moved by its ``affine``.
+        """
+        centred = Estimate(
+            np.eye(4), self.centred_on(scan.box if self.template is None and is_linear(self.stages) else scan.grid)
+        )
         if self.template is None:
             return centred
-        template = Scan(centred.resized(self.template.shape), self.template[None, None].to(scan.image))
-        return centred.moved(align_affine(scan, template, self.similarity))
-
-    def place_pair(self, moving: Scan, fixed: Scan, align: bool) -> tuple[Grid, Grid]:
-        """The working grid in each scan. If they are aligned, then to the template as in training, or to each other."""
-        if not align:
-            return self.centred_on(moving.grid), self.centred_on(fixed.grid)
-        grid = self.aligned_to(fixed)
-        if self.template is None:
-            return grid.moved(align_affine(moving, fixed, self.similarity)), grid
-        return self.aligned_to(moving), grid
+        template = Scan(centred.grid.resized(self.template.shape), self.template[None, None].to(scan.image))
+        return replace(LinearStage(rigid, prefer_rigid=False)(scan, template, centred), grid=centred.grid)
 
     def prepare(self, case: Mapping[str, Any], labels: bool = False) -> dict[str, Tensor]:
         """Read a case for training.
@@ -100,9 +103,12 @@ class WorkingSpace:
         """
         scan = read_scan(case, self.percentiles)
         try:
-            scan = scan.on(self.aligned_to(scan))
+            alignment = self.align(scan, is_rigid(self.stages))
         except InputError as error:
             raise InputError(f"{case['image']}: {error}") from error
+        if alignment.failure:
+            raise InputError(f"{case['image']}, against the training template: {alignment.failure}")
+        scan = scan.on(alignment.grid.moved(alignment.affine))
         item = {"image": scan.image, "mask": scan.valid}
         if labels:
             item["label"] = torch.zeros_like(scan.image, dtype=torch.int32) if scan.label is None else scan.label

@@ -17,15 +17,15 @@ from monai_surfreg.geometry import resize_image
 from monai_surfreg.geometry.volume.grids import Grid
 from monai_surfreg.geometry.volume.volume import Volume
 from monai_surfreg.registration.scan import ROBUST_PERCENTILES, Scan
-from monai_surfreg.registration.stages import parse_stages
+from monai_surfreg.registration.stages import is_linear, parse_stages
 from monai_surfreg.registration.working_space import WorkingSpace, read_scan, working_axes
 
 logger = logging.getLogger(__name__)
 
-_MOST_VOXELS = 96 * 112 * 96
-_SIZE_MULTIPLE = 8
-_TEMPLATE_SIDE, _TEMPLATE_SCANS = 40, 16
-_AFFINE_MARGIN = 1.06
+_MAX_VOXELS = 96 * 112 * 96  # of a working grid that is chosen from the data
+_SIZE_MULTIPLE = 8  # of its sides
+_TEMPLATE_SIDE, _TEMPLATE_SCANS = 40, 16  # the template's voxels along a side, and the scans that it averages
+_AFFINE_MARGIN = 1.06  # the grid's size over that of a typical aligned scan
 
 
 class _Survey(NamedTuple):
@@ -47,6 +47,22 @@ def fit_working_space(
 
     The grid holds the foreground of nearly all scans at their own resolution, or as near to it as 96 x 112 x 96
     voxels allow.
+
+    Args:
+        cohort: the scans, and perhaps an atlas.
+        spatial_size: voxels along R, A and S; by default from the data.
+        spacing: one or each axis's millimetres; by default from the data.
+        percentiles: the foreground intensities that become 0 and 1.
+        stages: the model's default stages; by default ``affine,network``. With a linear one, a template is made.
+        similarity: the training's, for the record.
+        unfold: whether any folds in the network's field are smoothed away.
+        second_pass: whether the network runs a second pass, from its smoothed first field.
+
+    Returns:
+        The preprocessing that the model file will carry.
+
+    Raises:
+        InputError: with every bad file, or for a mixture of slices and volumes, or a grid past the limit.
     """
     stages = parse_stages(stages or "affine,network")
     if "network" not in stages:
@@ -62,14 +78,15 @@ def fit_working_space(
     flat = [case["image"] for case, found in zip(cases, surveys, strict=True) if found.grid.is_flat]
     if 0 < len(flat) < len(cases):
         raise InputError(f"{flat[0]} is a single slice, but other scans are volumes; train on one kind")
-    size, step = _choose_grid(surveys[: len(training)], spatial_size, spacing, "affine" in stages)
+    size, step = _choose_grid(surveys[: len(training)], spatial_size, spacing, is_linear(stages))
     space = WorkingSpace(size, step, percentiles, stages, similarity, unfold, second_pass)
     logger.info("Working grid: %s voxels of %s mm.", " x ".join(map(str, size)), " x ".join(f"{mm:.3g}" for mm in step))
-    if "affine" not in stages:
+    if not is_linear(stages):
         return space
     typical = np.argsort([found.box.mean_extent for found in surveys[: len(training)]])[len(training) // 2]
     reference = read_scan(cohort.atlas or training[typical], percentiles)
-    return _with_template(space, reference, [] if cohort.atlas else training[:_TEMPLATE_SCANS])
+    one_each = list({case.get("subject"): case for case in reversed(training)}.values())[::-1]  # a scan of each person
+    return _with_template(space, reference, [] if cohort.atlas else one_each[:_TEMPLATE_SCANS])
 
 
 def _choose_grid(surveys: Sequence[_Survey], size: Any, spacing: Any, aligned: bool) -> tuple[list[int], list[float]]:
@@ -82,7 +99,7 @@ def _choose_grid(surveys: Sequence[_Survey], size: Any, spacing: Any, aligned: b
     extent = 2 * (_AFFINE_MARGIN * np.median(reach, axis=0) if aligned else np.quantile(reach, 0.9, axis=0))[:dims]
     if spacing is None:
         native = np.median([grid.spacing[np.array(grid.shape) > 1].min() for grid, _ in surveys])
-        needed = (extent.prod() / _MOST_VOXELS) ** (1 / dims) if size is None else (extent / size).max()
+        needed = (extent.prod() / _MAX_VOXELS) ** (1 / dims) if size is None else (extent / size).max()
         spacing = max(native, needed)
     if size is None:
         size = _SIZE_MULTIPLE * np.maximum(np.ceil(extent / spacing / _SIZE_MULTIPLE - 0.25), 1)

@@ -8,29 +8,30 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from monai_surfreg.geometry import count_folds, sample_image
+from monai_surfreg.geometry import sample_image
 from monai_surfreg.geometry.volume.grids import Grid, resample_to_grid, transform_vectors
 from monai_surfreg.geometry.volume.jacobian import inverted_volume, log_jacobian
-from monai_surfreg.geometry.volume.mapping import centring_affine, field_to_other_grid, lift_field
+from monai_surfreg.geometry.volume.mapping import WorldMapping, centring_affine, field_to_other_grid, lift_field
 from monai_surfreg.geometry.volume.sampling import inside_image
 from monai_surfreg.geometry.volume.volume import Volume
 from monai_surfreg.reports.overlap import shared_label_dice
 from monai_surfreg.reports.surface_distance import hausdorff_per_label
 
 
-def score_pair(pair: Mapping[str, Volume], detailed: bool = False) -> dict[str, float]:
+def score_pair(pair: Mapping[str, Any], determinant: Tensor, detailed: bool = False) -> dict[str, float]:
     """Score a registration on the fixed grid.
 
     Args:
         pair: ``moving``, ``fixed`` and ``warp``. For Dice, also ``moving_label``, ``warped_label`` and ``fixed_label``.
+        determinant: det J of the field.
         detailed: add the slower scores, and those of each label. They need ``inverse_warp``.
 
     Returns:
         The scores under the names of their columns.
     """
     field = pair["warp"].values[None]
-    count, fraction = count_folds(field)
-    row = {"folded_voxels": int(count), "folded_percent": 100 * float(fraction)}
+    count = determinant.numel() - int((determinant > 0).count_nonzero())  # NaN is a fold too
+    row = {"folded_voxels": count, "folded_percent": 100 * count / determinant.numel()}
     moving, fixed = pair["moving"].grid, pair["fixed"].grid
     if detailed:
         row["non_diffeomorphic_voxels"] = float(inverted_volume(field).sum())
@@ -42,6 +43,11 @@ def score_pair(pair: Mapping[str, Volume], detailed: bool = False) -> dict[str, 
         f"label_{label}_{name}": value for name in by_label if detailed for label, value in by_label[name].items()
     }
     return means | row | singles
+
+
+def landmark_error(mapping: WorldMapping, moving: np.ndarray, fixed: np.ndarray) -> float:
+    """The mean distance, in millimetres, from where a mapping sends ``(N, 3)`` fixed points to the moving ones."""
+    return float(np.linalg.norm(mapping.move_points(fixed)[0] - moving, axis=1).mean())
 
 
 def _round_trip_mm(field: Tensor, inverse: Tensor, moving: Grid, fixed: Grid) -> float:
@@ -65,8 +71,8 @@ def _score_labels(
 
 
 def summarise_pairs(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The mean of each column over the pairs, with those of single labels apart."""
-    names = dict.fromkeys(name for row in rows for name in row if name != "id")
+    """The mean of each numeric column over the ``rows`` of good pairs, with those of single labels under ``labels``."""
+    names = dict.fromkeys(name for row in rows for name in row if name not in ("id", "similarity"))
     means = {name: float(np.mean([float(row[name]) for row in rows if name in row])) for name in names}
     labels: dict[str, dict[str, float]] = {}
     for name in [name for name in means if name.startswith("label_")]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import ctypes
 import gc
+import os
 import platform
 import signal
 import sys
@@ -50,3 +51,9 @@ def report_error(kind: type[BaseException], error: BaseException, traceback: Tra
         print(f"\nerror: {cause}", file=sys.stderr)  # on a line of its own, below any progress bar
     elif kind is not KeyboardInterrupt:
         sys.__excepthook__(kind, error, traceback)
+
+
+def limit_spinning() -> None:
+    """Let waiting OpenMP threads spin for microseconds, not milliseconds. This works only before torch is imported."""
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")

@@ -38,7 +38,7 @@ def _without_spinning() -> Iterator[None]:
     spinning while it has more threads than cores (see ``GOMP_SPINCOUNT`` in its manual), so an idle team is kept.
     """
     threads = torch.get_num_threads()
-    if threads == 1 or "OMP_WAIT_POLICY" in os.environ or not hasattr(os, "sched_getaffinity"):
+    if threads == 1 or {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & {*os.environ} or not hasattr(os, "sched_getaffinity"):
         yield
         return
 

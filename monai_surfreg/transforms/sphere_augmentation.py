@@ -22,6 +22,7 @@ from monai_surfreg.geometry.sphere.icosphere import icosphere
 from monai_surfreg.geometry.sphere.lookup import sample_sphere
 from monai_surfreg.geometry.sphere.mesh import Sphere
 from monai_surfreg.io.meshes import get_sphere
+from monai_surfreg.runtime.precision import exact_matmul
 from monai_surfreg.transforms.surface_base import surface_meta, with_meta
 
 _CONTROL_LEVEL = 1  # the icosphere whose 42 vertices are the warp's control points
@@ -94,7 +95,7 @@ class RandWarpSphere(RandomizableTransform):
                 torch.from_numpy(array).to(values.device, non_blocking=True)
                 for array in (np.flatnonzero(self._changed), self._coefficients[self._changed].astype(np.float32))
             )
-            maps[rows] = sample_sphere(maps[rows], sphere, coefficients @ _basis(sphere, values.device))
+            maps[rows] = sample_sphere(maps[rows], sphere, exact_matmul(coefficients, _basis(sphere, values.device)))
         return with_meta(maps.view(values.shape), data)
 
 

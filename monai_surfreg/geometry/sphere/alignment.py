@@ -13,6 +13,7 @@ from monai_surfreg.geometry.sphere.barycentric import resample_sphere
 from monai_surfreg.geometry.sphere.icosphere import icosphere
 from monai_surfreg.geometry.sphere.lookup import sample_sphere
 from monai_surfreg.geometry.sphere.mesh import Sphere
+from monai_surfreg.runtime.precision import exact_matmul
 
 _SEARCH_STEP_DEG = 8.0  # between the rotations of the coarse search: about the width of a gyrus
 _MIN_STEP_DEG = 0.1  # refinement stops below this step
@@ -34,7 +35,9 @@ def _correlations(values: Tensor, reference: Tensor, rotations: Rotation, level:
     points = torch.tensor(icosphere(level).vertices.T).to(values)
     scores = []
     for inverses in torch.tensor(rotations.inv().as_matrix()).to(values).split(_ROTATIONS_PER_BATCH):
-        rotated = sample_sphere(values.expand(len(inverses), -1, -1), icosphere(_MAP_LEVEL), inverses @ points)
+        rotated = sample_sphere(
+            values.expand(len(inverses), -1, -1), icosphere(_MAP_LEVEL), exact_matmul(inverses, points)
+        )
         scores.append(map_correlation(rotated, reference[:, : points.shape[1]]))
     return torch.cat(scores).cpu().numpy()
 

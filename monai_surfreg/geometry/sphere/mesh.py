@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
 
 _MAX_RADIUS_RANGE = 0.05  # how much a sphere's radii may vary, as a share of their mean
 _CANDIDATES = (2, 8, 64, 512)  # how many of the nearest faces each round of the search tries
@@ -56,7 +56,9 @@ class Sphere:
         return normals * np.sign(np.einsum("fi,fi->f", normals[:, 0], corners[:, 0]))[:, None, None]
 
     @cached_property
-    def _face_tree(self) -> KDTree:
+    def _face_tree(self) -> Any:
+        from scipy.spatial import KDTree  # noqa: PLC0415 - slow to import, and volumes never need it
+
         return KDTree(self.vertices[self.faces].mean(1), balanced_tree=False)
 
     def locate(self, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

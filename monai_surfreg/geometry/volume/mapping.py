@@ -17,7 +17,7 @@ from monai_surfreg.geometry.volume.grids import (
     transform_points,
     transform_vectors,
 )
-from monai_surfreg.geometry.volume.sampling import inside_image, matrix_to_positions, sample_image
+from monai_surfreg.geometry.volume.sampling import add_positions_, inside_image, sample_image
 
 
 def lift_field(field: Tensor) -> Tensor:
@@ -36,7 +36,7 @@ def field_to_other_grid(field: Tensor, grid: Grid, other: Grid) -> Tensor:
     Returns:
         ``(1, 3, *grid.shape)`` positions in voxels of ``other``.
     """
-    positions = transform_vectors(grid.matrix_to(other), lift_field(field)).add_(grid.positions_in(other, field.device))
+    positions = add_positions_(transform_vectors(grid.matrix_to(other), lift_field(field)), grid.matrix_to(other))
     if field.ndim == 4:  # a 2-D field cannot say how far apart the two planes are
         positions[:, np.flatnonzero(np.equal(other.shape, 1))] = 0
     return positions
@@ -74,14 +74,14 @@ class WorldMapping:
 
     def field_on(self, grid: Grid) -> Tensor:
         """The whole map as one ``(1, 3, *grid.shape)`` field in voxels of ``grid``, so that one resampling suffices."""
-        linear = torch.tensor((grid.moved(self.affine).matrix_to(grid) - np.eye(4))[None, :3], dtype=torch.float32)
+        linear = grid.moved(self.affine).matrix_to(grid) - np.eye(4)
         if self.field is None:
-            return matrix_to_positions(linear, grid.shape)
+            return add_positions_(torch.zeros(1, 3, *grid.shape), linear)
         vectors = transform_vectors(self.grid.moved(self.affine).matrix_to(grid), self.field)
-        return matrix_to_positions(linear.to(vectors), grid.shape).add_(self._resampled(vectors, grid))
+        return add_positions_(self._resampled(vectors, grid).contiguous(), linear)
 
     def move_points(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Send points of the fixed world to the moving one. As in ITK, the field moves none beyond its grid.
+        """Send points of the fixed world to the moving one.
 
         Args:
             points: ``(N, 3)`` RAS millimetres.
@@ -95,7 +95,9 @@ class WorldMapping:
                 None, ..., None, None
             ]
             inside = inside_image(positions, self.grid.shape).flatten().numpy()
-            shifts = sample_image(self.field.cpu(), positions, fill=0)[0].flatten(1).T.numpy()
+            shifts = (
+                sample_image(self.field.cpu(), positions, fill=None if self.repeat_edge else 0)[0].flatten(1).T.numpy()
+            )
             points = points + shifts @ self.grid.affine[:3, :3].T
         return transform_points(self.affine, points), inside
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -16,6 +17,7 @@ from torch import Tensor
 from monai_surfreg.runtime.capture import runs_eagerly_on_cpu
 from monai_surfreg.runtime.precision import at_least_float32
 
+_SLAB_VOXELS = 2**18  # a large image is sampled in parts of this size, whose temporaries stay in a CPU's cache
 MODES = ("linear", "nearest")
 
 
@@ -41,6 +43,14 @@ def matrix_to_positions(matrix: Tensor, shape: Sequence[int]) -> Tensor:
         index = torch.arange(size, device=matrix.device, dtype=matrix.dtype)
         positions = positions + columns[:, :, axis] * index.view(-1, *[1] * (len(shape) - 1 - axis))
     return positions
+
+
+def add_positions_(values: Tensor, matrix: np.ndarray) -> Tensor:
+    """Add to ``(1, 3, X, Y, Z)`` values, in place, where a 4x4 matrix sends each voxel. That spares a second volume."""
+    columns = torch.tensor(matrix[None, :3]).to(values)
+    plane = matrix_to_positions(columns[..., 1:], values.shape[3:])
+    along = matrix_to_positions(columns[..., :2] * columns.new_tensor([1, 0]), values.shape[2:3])
+    return values.add_(plane[:, :, None]).add_(along[..., None, None])
 
 
 def inside_image(positions: Tensor, shape: Sequence[int]) -> Tensor:
@@ -71,6 +81,19 @@ def sample_image(image: Tensor, positions: Tensor, mode: str = "linear", fill: f
     if positions.shape[1] != image.ndim - 2:
         raise ValueError(f"{positions.shape[1]}-D positions cannot index an image of shape {tuple(image.shape)}")
     positions = at_least_float32(positions)
+    is_tracked = torch.is_grad_enabled() and (image.requires_grad or positions.requires_grad)
+    if runs_eagerly_on_cpu(image) and not is_tracked and positions[0, 0].numel() > 4 * _SLAB_VOXELS:
+        image = image.contiguous() if mode == "nearest" else image.to(positions.dtype)
+        values = image.new_empty(*image.shape[:2], *positions.shape[2:])
+        threads = torch.get_num_threads()
+        thickness = threads * math.ceil(_SLAB_VOXELS / positions[0, 0, 0].numel() / threads)
+        for part, slab in zip(values.split(thickness, 2), positions.split(thickness, 2), strict=True):
+            part.copy_(_sample(image, slab, mode, fill))
+        return values
+    return _sample(image, positions, mode, fill)
+
+
+def _sample(image: Tensor, positions: Tensor, mode: str, fill: float | None) -> Tensor:
     values = _nearest(image, positions) if mode == "nearest" else _linear(image.to(positions.dtype), positions)
     return (
         values
