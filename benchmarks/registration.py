@@ -5,12 +5,10 @@ import time
 
 from monai.utils import optional_import
 
-from benchmarks.timing import Cost, measure, run_config
+from benchmarks.timing import Cost, measure, run_config, run_module
 from monai_surfreg import register
 from monai_surfreg.cohorts.pairs import read_pairs
 from monai_surfreg.data import ScanCohort
-from monai_surfreg.inferers import RegistrationInferer
-from monai_surfreg.transforms import LoadPaird
 
 ants, has_ants = optional_import("ants")
 
@@ -39,12 +37,19 @@ def raw_pairs(device, pairs_file, checkpoint):
         for pair in pairs:
             syn(pair)
         peer = Cost((time.perf_counter() - started) / len(pairs), None)
-    start_up = run_config("symtrans/inference.json", "--device", device, "--help", "true")[0].seconds
-    for stages in ["affine,refine", *["affine,network"] * bool(checkpoint)]:
-        options = "--pairs", pairs_file, "--stages", stages, "--device", device
-        cost = run_config("symtrans/inference.json", *options, *("--checkpoint", checkpoint) * bool(checkpoint))[0]
-        work = f"A raw pair, `{stages}`, files written"
-        yield work, cost._replace(seconds=cost.seconds / len(pairs)), "ANTs SyN", peer
-        yield f"{work}, start-up aside", cost._replace(seconds=(cost.seconds - start_up) / len(pairs)), "ANTs SyN", peer
-    inferer, loaded = RegistrationInferer(device=device), LoadPaird()(pairs[0])
-    yield "The first pair alone, `affine,refine`, files aside", measure(lambda: inferer(loaded)), "ANTs SyN", peer
+    for stages in ["affine,refine", "affine,network"] if checkpoint else ["affine,refine"]:
+        options = ["--pairs", pairs_file, "--stages", stages, "--device", device]
+        options += ["--checkpoint", checkpoint] if checkpoint else []
+        costs = {
+            "surfreg register": run_module("monai_surfreg", "register", *options)[0],
+            "inference.json": run_config("symtrans/inference.json", *options)[0],
+        }
+        for name, cost in costs.items():
+            yield (
+                f"`{name}`, `{stages}`, a pair of the batch",
+                cost._replace(seconds=cost.seconds / len(pairs)),
+                "ANTs SyN",
+                peer,
+            )
+    first = run_module("monai_surfreg", "register", pairs[0]["moving"], pairs[0]["fixed"], "--device", device)[0]
+    yield "`surfreg register`, the first pair alone", first, "ANTs SyN", peer

@@ -75,15 +75,13 @@ def measure(work):
     return first._replace(seconds=statistics.median(later - earlier for earlier, later in itertools.pairwise(marks)))
 
 
-def run_config(config, *options, overlay=None):
+def run_module(*words):
     """The cost of a real command line with a scratch output folder, and what it printed."""
     torch.cuda.empty_cache()  # the command shares the GPU with this process
     with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w+") as log:
-        Path(scratch, "overlay.json").write_text(overlay or "{}")
-        files = [str(ROOT / "bundles" / config), f"{scratch}/overlay.json"]
-        command = [sys.executable, "-m", "monai.bundle", "run", "--config_file", str(files), *map(str, options)]
+        command = [sys.executable, "-m", *map(str, words), "--output_dir", f"{scratch}/run"]
         started = time.perf_counter()
-        process = subprocess.Popen([*command, "--output_dir", f"{scratch}/run"], cwd=ROOT, stdout=log, stderr=log)
+        process = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log)
         peak = 0  # ru_maxrss would start from the size of this process
         while not (ended := os.waitpid(process.pid, os.WNOHANG))[0]:
             peak = max(peak, psutil.Process(process.pid).memory_info().rss)
@@ -93,6 +91,14 @@ def run_config(config, *options, overlay=None):
         if ended[1]:
             raise RuntimeError(log.read())
         return Cost(seconds, peak), log.read()
+
+
+def run_config(config, *options, overlay="{}"):
+    """:func:`run_module` for a bundle's config, with the JSON text ``overlay`` merged into it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "overlay.json").write_text(overlay)
+        files = [str(ROOT / "bundles" / config), f"{scratch}/overlay.json"]
+        return run_module("monai.bundle", "run", "--config_file", files, *options)
 
 
 class IterationTimer:

@@ -14,7 +14,7 @@ from monai_surfreg.engines import KeyedBatch, build_optimizer
 from monai_surfreg.geometry.volume.labels import index_labels_without_waiting
 from monai_surfreg.losses import LocalCorrelationLoss, MaskedPatchLoss, RegistrationLoss
 from monai_surfreg.networks import MaskedPatchPredictor, PyramidSymTrans, SiT, build_network
-from monai_surfreg.registration.refine import Refinement
+from monai_surfreg.registration.greedy import Greedy
 from monai_surfreg.transforms import ExtractIcospherePatchesd, RandPerturbPaird, RandWarpSphered
 from tests.helpers import SMALL_SYMTRANS, read_rows, run_bundle
 
@@ -84,7 +84,7 @@ def test_surface_steps_stay_on_their_device_and_never_wait(device):
 def test_refinement_steps_never_wait(device):
     field, (moving, fixed) = torch.zeros(1, 3, 9, 9, 9, device=device), torch.rand(2, 1, 1, 9, 9, 9, device=device)
     images = moving, torch.ones_like(moving), fixed, torch.ones_like(fixed)
-    refined = assert_never_waits(lambda: Refinement()._optimise(field, 2, LocalCorrelationLoss(), *images), device)
+    refined = assert_never_waits(lambda: Greedy()._optimise(field, 2, LocalCorrelationLoss(), *images), device)
     assert refined.device.type == device
 
 

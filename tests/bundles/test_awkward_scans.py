@@ -262,9 +262,13 @@ def test_real_scans_of_other_formats_and_scanners_register(real_data):
         files / "ixi_norm.mgz", real_data / "oasis/images/1000.nii.gz", moving_label=files / "ixi_aseg.mgz"
     )
     slices = register(files / "CT_2D_head_moving.mha", files / "CT_2D_head_fixed.mha")
-    for result, fixed in ((across, real_data / "oasis/images/1000.nii.gz"), (slices, files / "CT_2D_head_fixed.mha")):
-        assert np.corrcoef(result.warped.flatten(), read_volume(fixed).flatten())[0, 1] > 0.9
-        assert result.scores["folded_percent"] < 0.01
+    fixed = read_volume(real_data / "oasis/images/1000.nii.gz")
+    assert np.corrcoef(across.warped.flatten(), fixed.flatten())[0, 1] > 0.9
+    # The two slices are a proton density and a T1, whatever their names say.
+    assert (across.similarity, slices.similarity) == ("lncc", "mi")
+    linear = register(files / "CT_2D_head_moving.mha", files / "CT_2D_head_fixed.mha", stages="affine")
+    assert slices.scores["agreement"] > linear.scores["agreement"] + 0.05
+    assert max(result.scores["folded_percent"] for result in (across, slices)) < 0.01
     for name in ("example4d.nii.gz", "functional.nii"):
         with pytest.raises(InputError, match="time series"):
             register(files / name, files / "anatomical.nii")

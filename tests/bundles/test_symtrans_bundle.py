@@ -50,6 +50,7 @@ def test_results_lie_on_the_fixed_grid_however_the_files_store_their_axes(traine
         / "demo20_to_demo21"
     )
     assert {path.name for path in tidy.iterdir()} == {
+        "affine.mat",
         "warp.nii.gz",
         "inverse_warp.nii.gz",
         "warped.nii.gz",

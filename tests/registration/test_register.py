@@ -97,7 +97,7 @@ def test_units_and_storage_order_do_not_matter(pair, tidy):
     )
 
 
-@pytest.mark.parametrize("similarity", ["mi", "mind"])
+@pytest.mark.parametrize("similarity", [None, "mi", "mind"])
 def test_a_contrast_inverted_warped_copy_of_a_real_scan_is_recovered(real_data, similarity):
     scan = read_volume(real_data / "oasis/images/1000.nii.gz")
     field = resize_field(integrate_velocity(smooth_field((20, 24, 20), 1.5, sigma=4)), scan.shape[1:])[0]
@@ -111,9 +111,8 @@ def test_a_masked_lesion_does_not_distort_the_field(pair):
     lesion = torch.zeros_like(healthy)
     lesion[:, 20:30, 18:30, 18:28] = 1
     lesioned[lesion > 0] = lesioned.roll(3, 1)[lesion > 0]
-    moved = [
-        error_in_brain(register(lesioned, healthy, moving_mask=mask).warp, 0, lesion) for mask in (None, 1 - lesion)
-    ]
+    fields = (register(lesioned, healthy, moving_mask=mask, smoothness=0.3).warp for mask in (None, 1 - lesion))
+    moved = [error_in_brain(field, 0, lesion) for field in fields]
     assert moved[1] < min(0.3, moved[0] / 4)
 
 
@@ -152,5 +151,5 @@ def test_one_person_twice_gives_a_nearly_rigid_field(real_data):
 def test_real_hippocampi_overlap_better_than_with_ants(real_data, tmp_path):
     run_bundle("symtrans/evaluate", pairs=real_data / "hippocampus/pairs.csv", output_dir=tmp_path)
     rows = read_rows(tmp_path / "results.csv")
-    assert np.mean([float(row["dice"]) for row in rows]) > 0.75
+    assert np.mean([float(row["dice"]) for row in rows]) > 0.76
     assert np.mean([float(row["inverse_consistency_mm"]) for row in rows]) < 0.25
