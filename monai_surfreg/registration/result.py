@@ -121,7 +121,7 @@ class RegisteredPair:
             self._draw(folder)
 
         fields = ("inverse_warp", "warp") if self.writes_fields else ()
-        writers = [write_images, *(partial(write_field, name) for name in fields)]
+        writers: list[Callable[[], None]] = [write_images, *(partial(write_field, name) for name in fields)]
         with worker_pool(len(writers)) as pool:  # compression and drawing each use one core
             for job in [pool.submit(write) for write in writers]:
                 job.result()
